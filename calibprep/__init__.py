@@ -1,0 +1,48 @@
+"""Build, check and stream INT8 calibration sets."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from calibprep.problems import CalibprepError, CalibprepWarning, Problem
+from calibprep.version import __version__
+
+if TYPE_CHECKING:
+    from calibprep.calibrator import Calibrator
+    from calibprep.pipeline.building import build
+    from calibprep.recipes.geometry import Placement
+    from calibprep.recipes.recipe import Recipe
+    from calibprep.stream import BatchStream
+    from calibprep.validation import validate
+
+__all__ = [
+    "BatchStream",
+    "CalibprepError",
+    "CalibprepWarning",
+    "Calibrator",
+    "Placement",
+    "Problem",
+    "Recipe",
+    "__version__",
+    "build",
+    "validate",
+]
+
+# Imported on first use, so that `calibprep --help` does not wait for NumPy.
+_HOMES = {
+    "BatchStream": "stream",
+    "Calibrator": "calibrator",
+    "Placement": "recipes.geometry",
+    "Recipe": "recipes.recipe",
+    "build": "pipeline.building",
+    "validate": "validation",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'calibprep' has no attribute {name!r}")
+    return getattr(import_module(f"calibprep.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

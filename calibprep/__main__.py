@@ -1,0 +1,3 @@
+from calibprep.cli import main
+
+main()

@@ -1,0 +1,54 @@
+"""Bytes to upright 8-bit RGB pixels, by content. The size is known before any pixel is decoded."""
+
+from calibprep.decoding import jpeg
+from calibprep.decoding.picture import Picture, Settings
+from calibprep.formats.signatures import image_format
+from calibprep.problems import CalibprepError, DataError
+
+MAX_PIXELS = 120_000_000
+
+
+def identify(head: bytes) -> str:
+    if kind := image_format(head):
+        return kind
+    found = f"starts with {repr(head[:12])[1:]}" if head else "is empty"
+    expected = "JPEG, PNG, TIFF, WebP, BMP, GIF, AVIF, HEIC or Netpbm"
+    raise DataError("not-an-image", "", f"{found}, expected {expected}", "Convert or remove it.")
+
+
+def open_picture(
+    data: bytes, settings: Settings, max_pixels: int = MAX_PIXELS, min_side: int = 1
+) -> Picture:
+    """Read and check the header. Errors leave the file's name for the caller to fill in."""
+    kind = identify(data)
+    try:
+        picture = _open(kind, data, settings)
+    except CalibprepError:
+        raise
+    except Exception as cause:  # image libraries raise many kinds
+        raise Picture.failure(kind, cause) from cause
+    size = f"{picture.width}x{picture.height}"
+    if min(picture.width, picture.height) < 1:
+        raise DataError("zero-size", "", f"has the size {size}", "Convert the original again.")
+    if picture.width * picture.height > max_pixels:
+        message = f"is {size}, over the limit of {max_pixels:,} pixels"
+        raise DataError("oversized", "", message, "Raise --max-pixels if it is a real image.")
+    if min(picture.width, picture.height) < min_side:
+        raise DataError("too-small", "", f"is {size}, under --min-side {min_side}")
+    return picture
+
+
+def _open(kind: str, data: bytes, settings: Settings) -> Picture:
+    if kind == "JPEG":
+        return jpeg.Jpeg(data, settings)
+    if kind == "PPM" and data[1] in b"567":
+        from calibprep.decoding.netpbm import BinaryNetpbm
+
+        return BinaryNetpbm(data, settings)
+    if kind == "HEIF":
+        from calibprep.decoding.heif import Heif
+
+        return Heif(data, settings)
+    from calibprep.decoding.pillow import PillowPicture
+
+    return PillowPicture(kind, data, settings)

@@ -1,0 +1,116 @@
+"""What every decoder gives, and the steps that they share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calibprep.formats.header import Array
+from calibprep.problems import CalibprepError, DataError, Problem, warning
+
+ORIENTATION_TAG = 0x0112
+RANGE_HINT = "Give the camera's range with --source-range LOW,HIGH."
+
+
+class Settings(NamedTuple):
+    background: tuple[int, int, int] = (0, 0, 0)
+    source_range: tuple[float, float] | None = None
+
+
+class Picture:
+    """An image whose header has been read. `width` and `height` are as stored."""
+
+    kind = ""
+    bytes_per_pixel = 24  # taken at the peak of decoding
+
+    def __init__(self, width: int, height: int, settings: Settings) -> None:
+        self.width, self.height, self.settings = width, height, settings
+        self.warnings: list[Problem] = []
+        self.orientation = 1
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """Final once the pixels are decoded: some formats keep the orientation behind them."""
+        return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+    def pixels(self, cover: tuple[int, int] | None = None) -> Array:
+        """Upright H x W x 3 uint8. A JPEG may come smaller, but never smaller than `cover`."""
+        if cover and self.orientation > 4:
+            cover = cover[1], cover[0]
+        try:
+            return _upright(self._decode(cover), self.orientation)
+        except CalibprepError:
+            raise
+        except Exception as cause:  # image libraries raise many kinds
+            raise self.failure(self.kind, cause) from cause
+
+    def _decode(self, cover: tuple[int, int] | None) -> Array:
+        raise NotImplementedError
+
+    @staticmethod
+    def failure(kind: str, cause: Exception) -> DataError:
+        if type(cause).__name__ == "DecompressionBombError":
+            hint = "Raise --max-pixels (in Python, PIL.Image.MAX_IMAGE_PIXELS too) if it is real."
+            return DataError("oversized", "", str(cause).split(", could be")[0], hint)
+        # Pillow's text for this one holds a memory address, which would change the manifest.
+        unknown = type(cause).__name__ == "UnidentifiedImageError"
+        detail = "its header cannot be read" if unknown else str(cause).strip()
+        message = f"is a damaged or unsupported {kind} file ({detail or type(cause).__name__})"
+        return DataError("damaged", "", message, "Fetch it again, or save it as an 8-bit image.")
+
+    def _eight_bits(self, samples: Array, maxval: int | None) -> Array:
+        """Scale samples to 0..255. `maxval` is None where the format implies no range."""
+        if maxval == 255:
+            return samples.astype(np.uint8, copy=False)
+        if samples.dtype.kind == "f" and not np.isfinite(samples).all():
+            raise DataError("not-finite", "", "holds NaN or infinity", "Fill those pixels.")
+        if self.settings.source_range and (maxval is None or maxval > 255):
+            low, high = self.settings.source_range
+        elif maxval is None:
+            found = f"{samples.dtype.name} samples from {samples.min():g} to {samples.max():g}"
+            raise DataError("unknown-range", "", f"holds {found}, with no set range", RANGE_HINT)
+        else:
+            low, high = 0, maxval
+            if maxval == 65535 and 0 < (top := int(samples.max())) < 1 << 14:
+                message = f"has 16-bit samples that reach only {top}, so it comes out dark"
+                self.warnings.append(warning("unknown-range", "", message, RANGE_HINT))
+        scaled = np.subtract(samples, low, dtype=np.float32)
+        scaled *= 255 / (high - low)
+        return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
+
+    def _rgb(self, colour: Array, alpha: Array | None = None) -> Array:
+        """Grey or RGB uint8 as RGB, composited on the background."""
+        colour = np.atleast_3d(colour)
+        if alpha is None or alpha.min() == 255:
+            return np.repeat(colour, 3, axis=2) if colour.shape[2] == 1 else colour
+        cover = alpha.astype(np.uint16)[..., None]
+        mixed = (255 - cover) * np.array(self.settings.background, np.uint16)
+        mixed += colour * cover
+        mixed += 127
+        mixed //= 255
+        result: Array = mixed.astype(np.uint8)
+        return result
+
+
+def exif_orientation(block: bytes) -> int:
+    """The orientation in an EXIF block. Odd metadata counts as none."""
+    tiff = block.removeprefix(b"Exif\0\0")
+
+    def number(at: int, size: int) -> int:
+        return int.from_bytes(tiff[at : at + size], "little" if tiff[:2] == b"II" else "big")
+
+    table = number(4, 4)
+    for entry in range(table + 2, min(table + 2 + 12 * number(table, 2), len(tiff)), 12):
+        if number(entry, 2) == ORIENTATION_TAG:
+            value = number(entry + 8, {1: 1, 4: 4, 9: 4}.get(number(entry + 2, 2), 2))
+            return value if 1 <= value <= 8 else 1
+    return 1
+
+
+def _upright(pixels: Array, orientation: int) -> Array:
+    if orientation == 1:
+        return np.ascontiguousarray(pixels)
+    from PIL import Image  # several times faster than copying a transposed array
+
+    steps = ["FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270"]
+    step = [*steps, "TRANSVERSE", "ROTATE_90"][orientation - 2]
+    return np.asarray(Image.fromarray(pixels).transpose(Image.Transpose[step]))

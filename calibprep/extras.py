@@ -1,0 +1,26 @@
+"""Optional packages: a missing one is reported with its install command."""
+
+from importlib import import_module
+from typing import Any
+
+from calibprep.problems import UsageError
+
+PACKAGES = {
+    "heif": "pillow-heif",
+    "onnx": "onnx onnxruntime",
+    "remote": "fsspec s3fs",
+    "tensorrt": "cuda-bindings",
+    "video": "av",
+}
+
+
+def install_hint(extra: str) -> str:
+    return f"Run `pip install {PACKAGES[extra]}`: the extra calibprep[{extra}]."
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as cause:
+        message = f"{purpose} needs {module}, which does not import ({cause})"
+        raise UsageError(message, install_hint(extra)) from cause

@@ -1,0 +1,64 @@
+"""Opening, checksumming and replacing single files."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import xxhash
+
+from calibprep.problems import StrPath, writing
+
+Opened = tuple[IO[bytes], int]  # a stream and its length
+
+
+def open_regular(path: StrPath) -> Opened:
+    """Open a file without ever waiting on a pipe or a device."""
+    flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    try:
+        descriptor = os.open(path, flags)
+    except ValueError as cause:
+        raise OSError(errno.EINVAL, "not a possible file name") from cause
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "not a regular file")
+    return open(descriptor, "rb", buffering=0), status.st_size
+
+
+def checksum(data: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def file_checksum(path: StrPath) -> str:
+    digest = xxhash.xxh3_128()
+    with open_regular(path)[0] as stream:
+        while chunk := stream.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """A temporary name that becomes `path` if the block succeeds."""
+    final = Path(os.path.realpath(path))
+    temporary = final.parent / f".{final.name}.{os.urandom(4).hex()}.tmp"
+    with writing(path):
+        if final.exists() and not final.is_file():
+            raise OSError(errno.EINVAL, "not a regular file")
+        final.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            os.replace(temporary, final)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_whole(path: StrPath, data: bytes) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as stream:
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())

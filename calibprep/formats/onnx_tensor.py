@@ -1,0 +1,50 @@
+"""ONNX's TensorProto with its values in `raw_data`, which is a header and then the values."""
+
+import math
+from typing import IO
+
+import numpy as np
+
+from calibprep.formats.header import Header, Shape, check_length, refuse
+from calibprep.problems import Problem
+
+DTYPES = {1: "float32", 2: "uint8", 10: "float16"}  # by TensorProto.DataType
+_DIMS, _DATA_TYPE, _NAME, _RAW_DATA = 0x08, 0x10, 0x42, 0x4A  # protobuf field tags
+
+
+def header(shape: Shape, dtype: str) -> bytes:
+    data_type = next(number for number, name in DTYPES.items() if name == dtype)
+    length = math.prod(shape) * np.dtype(dtype).itemsize
+    fields = [*((_DIMS, side) for side in shape), (_DATA_TYPE, data_type), (_RAW_DATA, length)]
+    return b"".join(bytes([tag]) + _varint(value) for tag, value in fields)
+
+
+def inspect(stream: IO[bytes], size: int) -> tuple[Header | None, list[Problem]]:
+    shape, dtype = [], None
+    for _ in range(16):
+        tag, value = _read_varint(stream), _read_varint(stream)
+        if tag == _DIMS:
+            shape.append(value)
+        elif tag == _DATA_TYPE:
+            dtype = DTYPES.get(value)
+        elif tag == _NAME:
+            stream.seek(min(stream.tell() + value, size))
+        elif tag == _RAW_DATA and dtype:
+            return check_length(Header(tuple(shape), np.dtype(dtype), stream.tell()), size)
+        else:
+            break
+    return refuse("bad-header", f"is not an ONNX tensor of {'/'.join(DTYPES.values())} raw data")
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def _read_varint(stream: IO[bytes]) -> int:
+    value = 0
+    for shift in range(0, 63, 7):
+        byte = int.from_bytes(stream.read(1), "little")
+        value |= (byte & 127) << shift
+        if byte < 128:
+            break
+    return value

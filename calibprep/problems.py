@@ -1,0 +1,156 @@
+"""Findings and errors, and how users' text is shown in them."""
+
+import operator
+import os
+import shlex
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One finding. `index` is the image's place in a file that holds several."""
+
+    code: str
+    severity: Literal["error", "warning"]
+    file: str
+    message: str
+    hint: str = ""
+    index: int | None = None
+
+    def __str__(self) -> str:
+        place = where(self.file, self.index)
+        return visible(f"{place}{': ' if place else ''}{self.message}. {self.hint}".rstrip())
+
+
+def error(code: str, file: str, message: str, hint: str = "", index: int | None = None) -> Problem:
+    return Problem(code, "error", file, message, hint, index)
+
+
+def warning(
+    code: str, file: str, message: str, hint: str = "", index: int | None = None
+) -> Problem:
+    return Problem(code, "warning", file, message, hint, index)
+
+
+class CalibprepError(Exception):
+    """Every error that calibprep raises on purpose. `problem` has its parts."""
+
+    problem: Problem
+
+    def __str__(self) -> str:
+        return str(self.problem)
+
+
+class DataError(CalibprepError):
+    """The data is at fault."""
+
+    def __init__(
+        self, code: str, file: StrPath, message: str, hint: str = "", index: int | None = None
+    ) -> None:
+        super().__init__(code, file, message, hint, index)
+        self.problem = error(code, os.fspath(file), message, hint, index)
+
+    @classmethod
+    def of(cls, problem: Problem, file: StrPath) -> "DataError":
+        return cls(problem.code, file, problem.message, problem.hint, problem.index)
+
+
+class UsageError(CalibprepError):
+    """The call is at fault."""
+
+    def __init__(self, message: str, hint: str = "", file: StrPath = "") -> None:
+        super().__init__(message, hint, file)
+        self.problem = error("usage", os.fspath(file), message, hint)
+
+
+class CalibprepWarning(UserWarning):
+    """A finding from a call that has no result to put it in."""
+
+
+def warn(problem: Problem) -> None:
+    warnings.warn(str(problem), CalibprepWarning, stacklevel=3)
+
+
+@contextmanager
+def reading(file: StrPath) -> Iterator[None]:
+    """Turn the system's refusal to read `file` into our error."""
+    try:
+        yield
+    except FileNotFoundError as cause:
+        raise DataError("missing-file", file, "no such file", "Check the path.") from cause
+    except OSError as cause:
+        message = f"cannot be read: {cause.strerror or cause}"
+        raise DataError("unreadable", file, message, "Check it and its permissions.") from cause
+
+
+@contextmanager
+def writing(file: StrPath) -> Iterator[None]:
+    """Turn the system's refusal to write `file` into our error."""
+    try:
+        yield
+    except OSError as cause:
+        message = f"cannot be written: {cause.strerror or cause}"
+        hint = "Check the folder, its permissions and its free space."
+        raise DataError("write-failed", file, message, hint) from cause
+
+
+def one_of(what: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        hint = nearest(str(value), choices)
+        raise UsageError(f"{what} is {value!r}, expected one of {', '.join(choices)}", hint)
+    return value
+
+
+def whole_number(what: str, value: Any, low: int, high: int | None = None) -> int:
+    if hasattr(value, "__index__") and not isinstance(value, bool):
+        number = operator.index(value)
+        if number >= low and (high is None or number <= high):
+            return number
+    span = f"of {low} or more" if high is None else f"from {low} to {high:,}"
+    raise UsageError(f"{what} is {value!r}, expected a whole number {span}")
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(word, list(choices), cutoff=cutoff)
+    return f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def where(file: str, index: int | None) -> str:
+    return file if index is None else f"{file}[{index}]"
+
+
+def some(names: Collection[object], most: int = 5) -> str:
+    shown = ", ".join(str(name) for name, _ in zip(names, range(most), strict=False))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("ch", "ss")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def dimensions(shape: Iterable[object]) -> str:
+    return "x".join(map(str, shape))
+
+
+def visible(text: str) -> str:
+    """Spell out control and invisible characters, which a terminal would act on or hide."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shell_path(path: StrPath) -> str:
+    """A path as one harmless word of a suggested command."""
+    text = os.fspath(path)
+    if text.startswith("-"):
+        text = f"./{text}"
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"

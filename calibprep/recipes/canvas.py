@@ -1,0 +1,44 @@
+"""The one route from an image to its canvas."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calibprep.decoding.picture import Picture
+from calibprep.formats.header import Array
+from calibprep.recipes.geometry import Placement, place, visible_window
+from calibprep.recipes.resampling import resize
+
+if TYPE_CHECKING:
+    from calibprep.recipes.recipe import Recipe
+
+
+def fit_picture(recipe: "Recipe", picture: Picture) -> tuple[Array, Placement]:
+    size = picture.upright_size
+    placement = place(recipe, *size)
+    pixels = picture.pixels((placement.width, placement.height) if recipe.draft else None)
+    if picture.upright_size != size:
+        placement = place(recipe, *picture.upright_size)
+    return fit_pixels(recipe, pixels, placement), placement
+
+
+def fit_pixels(recipe: "Recipe", pixels: Array, placement: Placement) -> Array:
+    """A new H x W x 3 RGB canvas."""
+    rows, columns = visible_window(placement, recipe.width, recipe.height)
+    canvas = np.empty((recipe.height, recipe.width, 3), np.uint8)
+    canvas[:] = _filled_row(recipe.fill, recipe.width)
+    canvas[rows, columns] = resize(
+        pixels,
+        (placement.width, placement.height),
+        recipe.filter,
+        slice(rows.start - placement.y, rows.stop - placement.y),
+        slice(columns.start - placement.x, columns.stop - placement.x),
+    )
+    return canvas
+
+
+@lru_cache(maxsize=8)
+def _filled_row(fill: tuple[int, int, int], width: int) -> Array:
+    # Copying whole rows is many times faster than broadcasting three bytes.
+    return np.tile(np.array(fill, np.uint8), (width, 1))

@@ -1,0 +1,68 @@
+"""Recipe fields from a file: ours, or the config that came with a model."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from calibprep.problems import DataError, Problem, StrPath, UsageError
+from calibprep.recipes.configs import huggingface, nvinfer, timm
+from calibprep.recipes.presets import Fields
+from calibprep.text import MIB, parse_json, read_text
+from calibprep.version import FORMAT_VERSION
+
+MAX_BYTES = 8 * MIB  # a timm config can list 22,000 class names
+MAX_MANIFEST_BYTES = 512 * MIB
+
+_EXPECTED = (
+    "Give a recipe or manifest of calibprep, a timm config.json, a Hugging Face "
+    "preprocessor_config.json or a DeepStream nvinfer config."
+)
+
+
+def read_config(path: StrPath) -> tuple[Fields, list[Problem]]:
+    """The fields, and warnings about what the file leaves open."""
+    if os.path.isdir(path):
+        names = ("manifest.json", "preprocessor_config.json", "config.json")
+        path = next((Path(path, name) for name in names if Path(path, name).exists()), path)
+    if not os.path.isfile(path):
+        raise UsageError("no such recipe file", _EXPECTED, path)
+    text = read_text(path, MAX_MANIFEST_BYTES if Path(path).name == "manifest.json" else MAX_BYTES)
+    try:
+        if re.search(r"(?m)^[ \t]*(\[property\]|property:)", text):
+            fields, notes = nvinfer.read(text)
+        else:
+            fields, notes = _from_json(parse_json(text, path), Path(path))
+    except UsageError as cause:
+        raise UsageError(cause.problem.message, cause.problem.hint, path) from None
+    except (KeyError, TypeError, ValueError, AttributeError) as cause:
+        message = f"has a missing or malformed setting ({type(cause).__name__}: {cause})"
+        raise UsageError(message, _EXPECTED, path) from cause
+    return fields, [replace(note, file=Path(path).name) for note in notes]
+
+
+def check_format_version(version: Any, file: StrPath) -> None:
+    if type(version) is not int or version < 1:
+        message = f"has the format_version {version!r}, expected a whole number"
+        raise DataError("bad-manifest", file, message, "Restore the file, or make it again.")
+    if version > FORMAT_VERSION:
+        message = f"has format version {version}, newer than this calibprep's {FORMAT_VERSION}"
+        raise DataError("newer-format", file, message, "Upgrade calibprep.")
+
+
+def _from_json(config: Any, path: Path) -> tuple[Fields, list[Problem]]:
+    if isinstance(config, dict):
+        check_format_version(config.pop("format_version", FORMAT_VERSION), path)
+        if "recipe" in config:
+            return dict(config["recipe"]), []
+        if "pretrained_cfg" in config or "input_size" in config:
+            return timm.read(config.get("pretrained_cfg", config)), []
+        if config.keys() & huggingface.MARKS:
+            return huggingface.read(config)
+        if "model_type" in config:
+            hint = "Give the preprocessor_config.json that lies beside it."
+            raise UsageError("describes a Hugging Face model, not its preprocessing", hint)
+        if config.keys() & {"width", "height", "fit", "scale"}:
+            return config, []
+    raise UsageError("holds no recipe", _EXPECTED)

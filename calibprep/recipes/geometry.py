@@ -1,0 +1,96 @@
+"""Where an image lands on the canvas. Pure arithmetic."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibprep.formats.header import Array
+from calibprep.problems import UsageError, dimensions
+
+if TYPE_CHECKING:
+    from calibprep.recipes.recipe import Recipe
+
+FITS = ("letterbox", "stretch", "crop")
+ANCHORS = ("center", "top-left")
+CROP_ROUNDINGS = ("floor", "even")
+
+# A side's new length when `old` is scaled to `new`. Model families differ in the rounding and in
+# the order of the float operations, and either can move an edge by a pixel.
+ROUNDINGS: dict[str, Callable[[int, int, int], int]] = {
+    "even": lambda side, old, new: round(side * (new / old)),
+    "floor": lambda side, old, new: int(side * (new / old)),
+    "floor-exact": lambda side, old, new: side * new // old,
+    "half-up": lambda side, old, new: int(side * (new / old) + 0.5),
+    "ceil": lambda side, old, new: math.ceil(side * (new / old)),
+    "even-reciprocal": lambda side, old, new: round(side * (1 / (old / new))),
+    "even-divided": lambda side, old, new: round(side / (old / new)),
+}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The resized image's corner and size on the canvas. A negative corner means a crop."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    source_width: int
+    source_height: int
+
+    def to_source(self, boxes: ArrayLike) -> Array:
+        """Map x1, y1, x2, y2 boxes (or x, y points) from the canvas into the upright source."""
+        mapped = np.array(boxes, dtype=np.float64)
+        if mapped.shape != (0,) and mapped.shape[-1:] not in ((2,), (4,)):
+            raise UsageError(
+                f"boxes have the shape {dimensions(mapped.shape)}, expected a last axis of 4 or 2",
+                "Pass the coordinates alone, as in detections[:, :4].",
+            )
+        source = (self.source_width, self.source_height)
+        points = (mapped.reshape(-1, 2) - (self.x, self.y)) * source / (self.width, self.height)
+        result: Array = points.clip(0, source).reshape(mapped.shape)
+        return result
+
+
+def place(recipe: "Recipe", width: int, height: int) -> Placement:
+    box_width, box_height = resize_box(recipe.width, recipe.height, recipe.crop_fraction)
+    new_width, new_height = box_width, box_height
+    if recipe.fit != "stretch":
+        limit = min if recipe.fit == "letterbox" else max
+        by_width = limit(box_width / width, box_height / height) == box_width / width
+        old, new = (width, box_width) if by_width else (height, box_height)
+        scaled = ROUNDINGS[recipe.rounding]
+        new_width = limit(max(1, scaled(width, old, new)), box_width)
+        new_height = limit(max(1, scaled(height, old, new)), box_height)
+    x, y = _offset(recipe, recipe.width - new_width), _offset(recipe, recipe.height - new_height)
+    return Placement(x, y, new_width, new_height, width, height)
+
+
+def resize_box(width: int, height: int, crop_fraction: float) -> tuple[int, int]:
+    return math.floor(width / crop_fraction), math.floor(height / crop_fraction)
+
+
+def crop_fraction_for(side: int, resized: int) -> float:
+    """The shortest decimal with which a canvas of `side` is cut from `resized` pixels."""
+    shortened = (math.floor(side * 10**digits / resized) / 10**digits for digits in range(1, 12))
+    return next(f for f in shortened if f and math.floor(side / f) == resized)
+
+
+def visible_window(placement: Placement, width: int, height: int) -> tuple[slice, slice]:
+    """The rows and columns of a canvas that show the image."""
+    return (
+        slice(max(placement.y, 0), min(placement.y + placement.height, height)),
+        slice(max(placement.x, 0), min(placement.x + placement.width, width)),
+    )
+
+
+def _offset(recipe: "Recipe", room: int) -> int:
+    if recipe.anchor == "top-left":
+        return 0
+    if room >= 0:
+        return room // 2
+    return -(round(-room / 2) if recipe.crop_rounding == "even" else -room // 2)

@@ -1,0 +1,189 @@
+"""A COCO data set. Only files inside the image root are read, and no URL is fetched."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from calibprep.files import Opened
+from calibprep.problems import DataError, Problem, StrPath, UsageError, counted, some, warning
+from calibprep.sources.coco_file import Dataset, Id, Image
+from calibprep.sources.folder import open_folder
+from calibprep.sources.layout import without_masks
+from calibprep.sources.locating import locate, path_parts
+from calibprep.sources.roots import split_of_annotations
+from calibprep.sources.source import Source
+
+
+def open_coco(
+    dataset: Dataset, file: Path | None, images: Source | None, licenses: Sequence[str]
+) -> Source:
+    """`images` is the image root, if the user gave one."""
+    label = file or "the COCO object"
+    entries = _licensed(dataset.images, licenses)
+    declared = [_declared_path(image) for image in entries]
+    if not any(declared):
+        message = "lists no image with a file_name or a coco_url"
+        raise DataError("no-images", label, message, "Check that it is the right file.")
+    root, found = _find_images(
+        declared, [images] if images else _likely_roots(file, declared), label
+    )
+
+    ids_of: dict[str, list[Id]] = {}
+    absent, sizes = {}, {}
+    for image, path in zip(entries, declared, strict=True):
+        matches = found[path]
+        name = matches[0] if len(matches) == 1 else _name_of_absent(path, image)
+        if len(matches) != 1:
+            absent[name] = matches
+        ids_of.setdefault(name, []).append(_plain_id(image.id))
+        if size := _declared_size(image):
+            sizes[name] = size
+
+    def open_image(name: str) -> Opened:
+        if absent.get(name):
+            message = f"could be any of {some(absent[name])}"
+            raise DataError("ambiguous-path", name, message, "Narrow the root with --images.")
+        if name in absent:
+            message = "is in the annotations, but not inside the image root"
+            raise DataError("missing-file", name, message, "Fetch it, or check --images.")
+        return root.open(name)
+
+    classes, labels, notes = _labels(dataset, ids_of)
+    if twice := [name for name, ids in ids_of.items() if len(ids) > 1]:
+        notes.append(warning("repeated-entry", "", f"listed twice, used once: {some(twice)}"))
+    return replace(
+        root,
+        names=list(ids_of),
+        open=open_image,
+        warnings=notes,
+        classes=classes,
+        labels=labels,
+        declared_sizes=sizes,
+    )
+
+
+def confined_folder(root: Path) -> Source:
+    """A folder whose links may not lead outside it: a downloaded data set can bring its own."""
+    source, inside = open_folder(root), os.path.join(os.path.realpath(root), "")
+
+    def open_inside(name: str) -> Opened:
+        if not os.path.realpath(inside + name).startswith(inside):
+            hint = "Give --images the folder that the links lead to, or use this one as the source."
+            raise DataError("outside-root", name, "is a link that leaves the image root", hint)
+        return source.open(name)
+
+    return replace(source, open=open_inside)
+
+
+def _likely_roots(file: Path | None, declared: list[str]) -> list[Path]:
+    if file is None:
+        raise UsageError("a COCO object does not say where its images are", "Pass images=FOLDER.")
+    folder = Path(os.path.abspath(file)).parent
+    top = folder.parent if folder.name.lower() == "annotations" else folder
+    split = split_of_annotations(file)
+    # A split's own folder comes first: other splits can hold other images under the same names.
+    roots = [top / split, top / "images" / split, top / "images", top / "data", top]
+    first = path_parts(next(path for path in declared if path))
+    if len(first) > 1:
+        roots.sort(key=lambda root: not os.path.isfile(root.joinpath(*first)))
+    return [root for root in roots if os.path.isdir(root)]
+
+
+def _find_images(
+    declared: list[str], roots: Sequence[Source | Path], label: StrPath
+) -> tuple[Source, dict[str, list[str]]]:
+    distinct = list(dict.fromkeys(declared))
+    for root in roots:
+        source = without_masks(confined_folder(root) if isinstance(root, Path) else root)
+        found = locate(distinct, source.names)
+        if any(found.values()):
+            return source, found
+    message = f"none of its {counted(len(distinct), 'image')} was found, such as {distinct[0]!r}"
+    hint = "Give their folder with --images, or choose another --split."
+    raise DataError("no-images", label, message, hint)
+
+
+def _declared_path(image: Image) -> str:
+    return image.file_name or "/".join(path_parts(image.coco_url or "")[-2:])  # LVIS
+
+
+def _name_of_absent(path: str, image: Image) -> str:
+    """A name for the manifest, which holds no absolute paths."""
+    parts = path_parts(path) or [f"image {image.id}"]
+    return "/".join(parts[-1:] if path.startswith(("/", "\\")) or ":" in path else parts)
+
+
+def _declared_size(image: Image) -> tuple[int, int] | None:
+    try:
+        size = int(image.width), int(image.height)
+    except (TypeError, ValueError):
+        return None
+    return size if min(size) > 0 else None
+
+
+def _plain_id(value: Id) -> Id:
+    """7, 7.0 and "7" are one id. "007" is another."""
+    is_number = isinstance(value, str) and value.isdecimal() and len(value) < 30
+    return int(str(value)) if is_number and str(int(str(value))) == value else value
+
+
+def _licensed(images: list[Image], licenses: Sequence[str]) -> list[Image]:
+    if not licenses:
+        return images
+    wanted = set(map(_plain_id, licenses))
+    kept = [image for image in images if _plain_id(image.license) in wanted]
+    if not kept:
+        present = sorted({str(image.license) for image in images if image.license is not None})
+        message = f"no image has the license {some(licenses)}"
+        raise UsageError(message, f"The ids in use are: {some(present, 20) or 'none'}.")
+    return kept
+
+
+def _labels(
+    dataset: Dataset, ids_of: dict[str, list[Id]]
+) -> tuple[list[str], Callable[[str], Collection[str]], list[Problem]]:
+    as_written: dict[Id, list[Id]] = defaultdict(list)
+    for annotation in dataset.annotations or ():
+        categories = as_written[annotation.image_id]
+        categories.append(annotation.category_id)
+        if annotation.segments_info:
+            categories += [segment.category_id for segment in annotation.segments_info]
+    categories_of: dict[Id, list[Id]] = defaultdict(list)
+    for image_id, categories in as_written.items():
+        categories_of[_plain_id(image_id)] += categories
+    used = set(map(_plain_id, set().union(*as_written.values()))) - {None}
+    listed = [(_plain_id(category.id), category.name) for category in dataset.categories or ()]
+    name_of = {id: str(id if name is None else name) for id, name in listed}
+    uses = Counter(_plain_id(image.id) for image in dataset.images if image.id is not None)
+    faults = [
+        ("duplicate-id", "image ids used twice", [id for id, count in uses.items() if count > 1]),
+        (
+            "duplicate-id",
+            "category ids used twice",
+            [id for id, n in Counter(id for id, _ in listed).items() if n > 1],
+        ),
+        (
+            "dangling-id",
+            "annotations name image ids that no image has",
+            categories_of.keys() - uses.keys(),
+        ),
+        (
+            "dangling-id",
+            "annotations name unlisted category ids",
+            used - name_of.keys() if listed else (),
+        ),
+    ]
+    hint = "No image is lost by this, but --category and --select balanced may be misled."
+    notes = [
+        warning(code, "", f"{what}: {some(sorted(map(str, ids)))}", hint)
+        for code, what, ids in faults
+        if ids
+    ]
+
+    def labels(name: str) -> set[str]:
+        ids = {_plain_id(c) for id in ids_of[name] for c in categories_of.get(id, ())} - {None}
+        return {name_of.get(id, str(id)) for id in ids}
+
+    return sorted({*name_of.values(), *(str(id) for id in used - name_of.keys())}), labels, notes
