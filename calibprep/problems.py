@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 StrPath = str | os.PathLike[str]
@@ -116,11 +117,25 @@ def whole_number(what: str, value: Any, low: int, high: int | None = None) -> in
     raise UsageError(f"{what} is {value!r}, expected a whole number {span}")
 
 
+def checked_path(what: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
+        raise UsageError(f"{what} is {value!r}, expected a path")
+    return Path(value)
+
+
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     import difflib
 
     close = difflib.get_close_matches(word, list(choices), cutoff=cutoff)
     return f"Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def grouped(problems: Iterable[Problem]) -> list[list[Problem]]:
+    """Findings of one kind together, in the order of each kind's first."""
+    kinds: dict[tuple[str, str], list[Problem]] = {}
+    for problem in problems:
+        kinds.setdefault((problem.severity, problem.code), []).append(problem)
+    return list(kinds.values())
 
 
 def where(file: str, index: int | None) -> str:

@@ -8,6 +8,13 @@ from calibprep.problems import CalibprepError, DataError
 MAX_PIXELS = 120_000_000
 
 
+def lift_pillow_limit() -> None:
+    """For a process of our own: Pillow's limit is global, and would overrule --max-pixels."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = None
+
+
 def identify(head: bytes) -> str:
     if kind := image_format(head):
         return kind

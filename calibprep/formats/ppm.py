@@ -15,6 +15,7 @@ UNSAFE = "valid Netpbm, but unsafe for a fixed-buffer reader"
 
 _GAP = re.compile(rb"\s+|#[^\r\n]*")
 _NUMBER = re.compile(rb"\d{1,12}(?=[\s#])")
+_PLAIN = re.compile(rb"P6(\s\d{1,12}){3}\s")
 _KINDS = {
     b"P1": "a text bitmap",
     b"P2": "a text greymap",
@@ -70,7 +71,9 @@ def parse(head: bytes) -> Netpbm:
 
 def inspect(stream: IO[bytes], size: int) -> tuple[Header | None, list[Problem]]:
     """Everything that would mislead a reader of four tokens and width x height x 3 bytes."""
-    head = stream.read(MAX_HEADER_BYTES)
+    head = stream.read(64)
+    if not _PLAIN.match(head):
+        head += stream.read(MAX_HEADER_BYTES)
     if not head.startswith(b"P6"):
         return None, [_not_p6(head)]
     try:

@@ -39,15 +39,18 @@ def canvas_in_words(recipe: "Recipe") -> str:
     return f"{words}, {recipe.filter} filter{', draft JPEG decoding' if recipe.draft else ''}"
 
 
-def values_in_words(recipe: "Recipe") -> str:
-    formula = "pixels 0..255" if recipe.scale is None else "pixel"
+def formula(recipe: "Recipe") -> str:
+    text = "pixels 0..255" if recipe.scale is None else "pixel"
     if recipe.scale not in (None, 1):
-        formula += f" * {spell(recipe.scale)}"
+        text += f" * {spell(recipe.scale)}"
     if any(recipe.mean):
-        formula += f" - {_term(recipe.mean)}"
-    if set(recipe.std) != {1}:
-        formula = f"({formula}) / {_term(recipe.std)}"
-    return f"{recipe.channels.upper()} {recipe.layout.upper()} {dtype_of(recipe)}: {formula}"
+        text += f" - {_term(recipe.mean)}"
+    return text if set(recipe.std) == {1} else f"({text}) / {_term(recipe.std)}"
+
+
+def values_in_words(recipe: "Recipe") -> str:
+    form = f"{recipe.channels.upper()} {recipe.layout.upper()} {dtype_of(recipe)}"
+    return f"{form}, {formula(recipe)}"
 
 
 def in_words(recipe: "Recipe") -> str:

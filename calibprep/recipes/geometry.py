@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -56,7 +56,19 @@ class Placement:
         return result
 
 
-def place(recipe: "Recipe", width: int, height: int) -> Placement:
+class Geometry(NamedTuple):
+    """The fields of a recipe that `place` reads, for searches that try thousands."""
+
+    width: int
+    height: int
+    fit: str
+    anchor: str
+    crop_fraction: float
+    rounding: str = "even"
+    crop_rounding: str = "floor"
+
+
+def place(recipe: "Recipe | Geometry", width: int, height: int) -> Placement:
     box_width, box_height = resize_box(recipe.width, recipe.height, recipe.crop_fraction)
     new_width, new_height = box_width, box_height
     if recipe.fit != "stretch":
@@ -77,7 +89,7 @@ def resize_box(width: int, height: int, crop_fraction: float) -> tuple[int, int]
 def crop_fraction_for(side: int, resized: int) -> float:
     """The shortest decimal with which a canvas of `side` is cut from `resized` pixels."""
     shortened = (math.floor(side * 10**digits / resized) / 10**digits for digits in range(1, 12))
-    return next(f for f in shortened if f and math.floor(side / f) == resized)
+    return float(next(f for f in shortened if f and math.floor(side / f) == resized))
 
 
 def visible_window(placement: Placement, width: int, height: int) -> tuple[slice, slice]:
@@ -88,7 +100,7 @@ def visible_window(placement: Placement, width: int, height: int) -> tuple[slice
     )
 
 
-def _offset(recipe: "Recipe", room: int) -> int:
+def _offset(recipe: "Recipe | Geometry", room: int) -> int:
     if recipe.anchor == "top-left":
         return 0
     if room >= 0:

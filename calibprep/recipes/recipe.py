@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class Recipe:
 
     def save(self, path: StrPath) -> None:
         """Write the JSON that `load` and `--recipe` read."""
-        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+        fields = {"format_version": FORMAT_VERSION, **fields_of(self)}
         lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in fields.items())
         write_whole(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
@@ -131,6 +131,14 @@ def combine(base: dict[str, Any], overrides: dict[str, Any], file: StrPath = "")
         return Recipe(**fields)
     except UsageError as cause:
         raise UsageError(cause.problem.message, cause.problem.hint, file) from None
+
+
+def fields_of(recipe: Recipe) -> dict[str, Any]:
+    return dict(vars(recipe))
+
+
+def plain_pixels(recipe: Recipe) -> Recipe:
+    return replace(recipe, dtype="uint8", scale=None, mean=(0.0,), std=(1.0,))
 
 
 def checked_recipe(recipe: object) -> Recipe:

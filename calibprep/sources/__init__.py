@@ -1,5 +1,6 @@
 """Opens whatever the user gave as a source. Each kind is one module, and one branch here."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Sequence
@@ -48,7 +49,11 @@ def _open(given: Any, narrowing: Narrowing) -> Source:
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"a source is a {type(given).__name__}, expected a path", _KINDS)
     path = Path(given)
-    if not _is_url(given) and not (os.fspath(given) and os.path.exists(path)):
+    if (
+        not _is_url(given)
+        and not _is_pattern(path)
+        and not (os.fspath(given) and os.path.exists(path))
+    ):
         raise UsageError("no such file or folder", _KINDS, given)
     if os.path.isdir(path) and not roots.find_yaml(path):
         annotations, notes = roots.find_coco(path, narrowing.split)
@@ -100,6 +105,11 @@ def _open_files(given: StrPath) -> Source | None:
         return open_remote(os.fspath(given))
     if os.path.isdir(path):
         return open_folder(path)
+    if _is_pattern(path):
+        folder = open_folder(path.parent)
+        return replace(
+            folder, names=fnmatch.filter([n for n in folder.names if "/" not in n], path.name)
+        )
     if suffix_of(path.name) == "zip" or _TAR.search(path.name):
         from calibprep.sources.archives import open_tar, open_zip
 
@@ -133,6 +143,11 @@ def _open_coco(given: Path | dict[str, Any], narrowing: Narrowing, notes: list[P
         dataset = coco_file.from_objects(given, "the COCO object")
         source = coco.open_coco(dataset, None, images, narrowing.licenses)
     return replace(source, warnings=[*notes, *source.warnings])
+
+
+def _is_pattern(path: Path) -> bool:
+    """Such as photos/*.jpg, quoted because the shell would make too long a command of it."""
+    return "*" in path.name and os.path.isdir(path.parent) and not os.path.lexists(path)
 
 
 def _is_url(given: StrPath) -> bool:

@@ -25,20 +25,21 @@ def open_zip(path: Path) -> Source:
     members = dict(files)
 
     def open_member(name: str) -> Opened:
-        member = members[name]
-        # Python inflates the other methods without any bound on the result.
-        if member.flag_bits & 1 or member.compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
-            raise OSError("it is encrypted, or packed with another method than deflate")
-        try:
-            return archive.open(member), member.file_size
-        except zipfile.BadZipFile as cause:
-            raise OSError(str(cause)) from cause
+        return open_zip_member(archive, members[name])
 
     names = [name for name in members if is_visible(name) and is_image(name, open_member)]
     return _noting_repeats(Source(names, open_member, resources=resources), [n for n, _ in files])
+
+
+def open_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Opened:
+    # Python inflates the other methods without any bound on the result.
+    is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    if member.flag_bits & 1 or not is_bounded:
+        raise OSError("it is encrypted, or packed with another method than deflate")
+    try:
+        return archive.open(member), member.file_size
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as cause:
+        raise OSError(str(cause)) from cause
 
 
 def open_tar(path: Path) -> Source:

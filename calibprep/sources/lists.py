@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from calibprep.files import Opened, open_regular
@@ -30,7 +30,7 @@ def open_list(path: Path, roots: list[Path]) -> tuple[Source, Path]:
     """The source and its root. Lines start from `roots`, the list's or the working folder."""
     folder = os.path.dirname(os.path.abspath(path))
     bases = [*map(os.path.abspath, roots), folder, os.getcwd()]
-    lines = [(line, _find(line, bases)) for line in read_list(path)]
+    lines = [(line, find_listed(line, bases, _STEM_SUFFIXES)) for line in read_list(path)]
     lines = [(line, file) for line, file in lines if file or not line.startswith("#")]
     files = [file for _, file in lines if file]
     if not files:
@@ -58,22 +58,22 @@ def open_list(path: Path, roots: list[Path]) -> tuple[Source, Path]:
     return Source(list(file_of), open_file, [note] if repeated else []), Path(root)
 
 
-def _find(line: str, bases: list[str]) -> str | None:
-    for spelling in _spellings(line) if len(line) < _MAX_LINE else ():
+def find_listed(line: str, bases: list[str], suffixes: Sequence[str]) -> str | None:
+    for spelling in _spellings(line, suffixes) if len(line) < _MAX_LINE else ():
         for base in bases:
             if os.path.isfile(file := os.path.join(base, spelling)):
                 return os.path.normpath(file)
     return None
 
 
-def _spellings(line: str) -> Iterator[str]:
+def _spellings(line: str, suffixes: Sequence[str]) -> Iterator[str]:
     """The whole line first: a path may hold spaces, and end in a number."""
     yield line
     unlabelled = re.sub(r"[\s,;]+[-\d]*[\s,;]*$", "", line)
     for text in dict.fromkeys([line, unlabelled]):
         text = text.strip("\"'").replace("\\", "/")
         yield from (text, composed(text), unicodedata.normalize("NFD", text))
-        yield from (text + suffix for suffix in _STEM_SUFFIXES)
+        yield from (text + suffix for suffix in suffixes)
         # Written on another machine. The last folder must agree: splits often share file names.
         parts = path_parts(text)
         yield from ("/".join(parts[start:]) for start in range(1, len(parts) - 1))

@@ -1,0 +1,167 @@
+"""Judges measured images: against the recipe if its values are known, else against each other."""
+
+from collections import Counter
+from statistics import median_low
+
+import numpy as np
+
+from calibprep.audit.frames import BLACK_HINT, BLACK_LEVEL, FLAT_HINT
+from calibprep.audit.measuring import Measure
+from calibprep.formats.header import Array
+from calibprep.problems import Problem, error, warning
+from calibprep.recipes.description import spell
+from calibprep.recipes.presets import IMAGENET
+from calibprep.recipes.recipe import Recipe
+from calibprep.recipes.values import in_channel_order, level_of, value_limits, value_of
+
+_FINER = 0.6  # a step under this share of a pixel level belongs to another scale
+_SCALE_HINT = "One such image can ruin every range. Make it again with the model's preprocessing."
+
+
+def judge(measures: list[Measure], recipe: Recipe | None) -> list[Problem]:
+    """`recipe` gives these images' values, if they are known."""
+    finite = [m for m in measures if m.is_finite]
+    problems = [
+        _error("not-finite", m, "holds NaN or infinity", "Make it again, or remove it.")
+        for m in measures
+        if not m.is_finite
+    ]
+    if not finite:
+        return problems
+    with np.errstate(all="ignore"):
+        off_scale = _against_recipe(finite, recipe) if recipe else _against_each_other(finite)
+        at_fault = {(problem.file, problem.index) for problem in off_scale}
+        sound = [m for m in finite if m.place not in at_fault]
+        problems += off_scale + _blank_frames(sound, recipe)
+        return problems + (_wrong_padding(sound, recipe) if recipe else [])
+
+
+def judge_structure(measures: list[Measure], layout: str) -> list[Problem]:
+    """Faults that only a set made elsewhere can have."""
+    if sum(m.is_scrambled for m in measures) > len(measures) / 2:
+        other = "NHWC" if layout == "nchw" else "NCHW"
+        message = f"the images are taken as {layout.upper()}, but their bytes are in {other} order"
+        return [error("wrong-layout", "", message, "Transpose them: a reshape scrambles them.")]
+    if sum(m.is_noise for m in measures) > len(measures) / 2:
+        hint = "Calibrate on real photos. For raw files, check the size and the dtype."
+        return [warning("noise", "", "most images look like random noise", hint)]
+    return []
+
+
+def _against_recipe(measures: list[Measure], recipe: Recipe) -> list[Problem]:
+    level = float(recipe.scale or 1) / recipe.std[len(recipe.std) // 2]
+    allowed = "{:.4g} to {:.4g}".format(*value_limits(recipe))
+    stepped = _typical_step(measures) is not None
+    all_ends = level_of(recipe, np.array([end for m in measures for end in (m.low, m.high)]))
+    # Dark photos are narrow too, but they have the recipe's steps, and they start from black.
+    widest = np.ptp(all_ends, axis=0).max()
+    all_narrow = len(measures) >= 4 and widest < 130 and all_ends.min() > 60
+    problems = []
+    for m, ends in zip(measures, all_ends.reshape(len(measures), 2, -1), strict=True):
+        is_fine = (m.step or level) < _FINER * level and (stepped or m.span < 1.5 * level)
+        if ends.min() < -1 or ends.max() > 256:
+            code, fault = "out-of-range", f"but the recipe gives {allowed}"
+        elif is_fine or (m.step == 0 and (all_narrow or m.span < 1.5 * level)):
+            code, fault = "narrow-range", f"only a sliver of the recipe's {allowed}"
+        else:
+            continue
+        message = f"has values from {m.range_in_words}, {fault}{_likely_cause(m, recipe)}"
+        problems.append(_error(code, m, message, _SCALE_HINT))
+    return problems
+
+
+def _likely_cause(m: Measure, recipe: Recipe) -> str:
+    """The common mistake whose range holds the image's most tightly."""
+    pixels = np.array([[0.0], [255.0]])
+    right = value_of(recipe, pixels)
+    normalises = any(recipe.mean) or set(recipe.std) != {1}
+    wants_pixels = (recipe.scale or 1) == 1
+    once = "divided by 255, which this recipe is not"
+    mistakes: list[tuple[str, Array]] = [
+        ("not normalised: these are pixels of 0..255", pixels),
+        ("mean and std are missing" if normalises else once, pixels / 255),
+        (once if wants_pixels else "divided by 255 twice", value_of(recipe, pixels / 255)),
+        ("divided by 255 twice", pixels / 255 / 255),
+        ("divided by 255 again after normalising", right / 255),
+        ("mean and std applied without dividing by 255", value_of(recipe, pixels * 255)),
+        ("mean and std applied twice", (right - recipe.mean) / recipe.std),
+        ("scaled to -1..1", pixels / 127.5 - 1),
+        (
+            "normalised with ImageNet's mean and std",
+            (pixels / 255 - IMAGENET["mean"]) / IMAGENET["std"],
+        ),
+    ]
+    fitting: list[tuple[bool, float, int, str]] = []
+    for cause, ends in mistakes:
+        low, high = ends.min(), ends.max()
+        slack = (high - low) / 100
+        if low - slack <= m.low.min() and m.high.max() <= high + slack and m.span > slack:
+            level = np.ptp(ends, axis=0).mean() / 255
+            has_its_step = bool(m.step and abs(m.step / level - 1) < 0.1)
+            fitting.append((not has_its_step, high - low, len(fitting), cause))
+    return f"; likely cause: {min(fitting)[3]}" if fitting else ""
+
+
+def _against_each_other(measures: list[Measure]) -> list[Problem]:
+    varied = [m for m in measures if not m.is_flat] or measures
+    low, high = median_low(m.low.min() for m in varied), median_low(m.high.max() for m in varied)
+    span, step = median_low(m.span for m in varied), _typical_step(measures)
+    # With steps, the whole 8-bit range is known even if every photo is dark.
+    room = max(1.5 * 255 * step, 1.5 * (high - low)) if step else 16 * (high - low)
+    problems = []
+    for m in measures if span else ():
+        is_wide = max(m.high.max(), high) - min(m.low.min(), low) > room
+        is_fine = step and m.step and m.step < _FINER * step and m.span < _FINER * span
+        if is_wide or is_fine or (m.step is not None and m.span < span / 100):
+            message = (
+                f"has values from {m.range_in_words}, far from the others' {low:.4g} to {high:.4g}"
+            )
+            problems.append(_error("range-outlier", m, message, _SCALE_HINT))
+    return problems
+
+
+def _typical_step(measures: list[Measure]) -> float | None:
+    steps = [m.step for m in measures if m.step is not None]
+    return (median_low(steps) or None) if steps else None
+
+
+def _blank_frames(measures: list[Measure], recipe: Recipe | None) -> list[Problem]:
+    if not measures:
+        return []
+    if recipe:
+        black = value_of(recipe, np.array(BLACK_LEVEL + 0.5))
+    else:  # the set's own darkest and brightest stand in for the recipe's
+        darkest = np.min([m.low for m in measures], axis=0)
+        span = np.max([m.high for m in measures], axis=0) - darkest
+        black = darkest + span * (BLACK_LEVEL + 0.5) / 255
+    problems = []
+    for m in measures:
+        if not m.low.any() and not m.high.any():
+            problems.append(_error("black-frame", m, "is all zeros", BLACK_HINT))
+        elif (m.high < black).all():
+            problems.append(_error("black-frame", m, "is black throughout", BLACK_HINT))
+        elif m.is_flat:
+            problems.append(
+                warning("flat-frame", m.place[0], "is one flat colour", FLAT_HINT, m.place[1])
+            )
+    return problems
+
+
+def _wrong_padding(measures: list[Measure], recipe: Recipe) -> list[Problem]:
+    """By the commonest colour of the bars, since a photo may have a border of its own."""
+    bars = [m.padding for m in measures if m.padding is not None and not m.is_flat]
+    colours = Counter(tuple(np.rint(level_of(recipe, bar)).astype(int).tolist()) for bar in bars)
+    if recipe.fit != "letterbox" or not colours:
+        return []
+    colour, count = colours.most_common(1)[0]
+    fill = in_channel_order(np.array([[recipe.fill]], np.uint8), recipe.channels).ravel()
+    if count < len(measures) / 4 or np.abs(fill - np.array(colour)).max() <= 1:
+        return []
+    found = spell(colour[::-1] if recipe.channels == "bgr" else colour)
+    message = f"{count:,} of {len(measures):,} images are padded with {found}, "
+    message += f"but the recipe's fill is {spell(recipe.fill)}"
+    return [warning("padding-colour", "", message, "Pad as the inference code does.")]
+
+
+def _error(code: str, m: Measure, message: str, hint: str) -> Problem:
+    return error(code, m.place[0], message, hint, m.place[1])

@@ -1,0 +1,154 @@
+"""`calibprep build` and `calibprep relist`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from calibprep.cli import terminal
+from calibprep.cli.options import (
+    CONSUMER,
+    PRINTING,
+    RECIPE,
+    argument,
+    given,
+    group,
+    output_option,
+    taking,
+)
+from calibprep.problems import UsageError, counted, dimensions, shell_path, some
+
+if TYPE_CHECKING:
+    from calibprep.pipeline.building import BuildResult
+    from calibprep.recipes.recipe import Recipe
+
+_OUTPUT = group(
+    "Output",
+    ("--format", str, "FORMAT", "ppm (default) or png for pixels; npy or raw for values."),
+    ("--force", bool, None, "Replace a set that calibprep wrote."),
+)
+_PICKING = (
+    group(
+        "Which images",
+        ("--count", str, "N|all", "Exactly this many. Default: up to 512."),
+        ("--seed", int, "N", "Another seed takes other images. Default 0."),
+        ("--select", str, "HOW", "random (default), first, or balanced over classes."),
+        ("--keep-duplicates", bool, None, "Keep byte-identical files."),
+        ("--keep-blank", bool, None, "Keep black and flat frames."),
+    )
+    | group(
+        "COCO and YOLO",
+        ("--images", str, "DIR", "Where the images are, if not beside the annotations."),
+        ("--split", str, "NAME", "Such as train2017. Default: validation."),
+        ("--category", list[str], "NAME", "Only images that show it. Repeat for any of several."),
+        ("--license", list[str], "ID", "Only images under this COCO licence id. Repeatable."),
+    )
+    | group(
+        "Checks and running",
+        ("--strict", bool, None, "Stop at a bad file, instead of taking the next."),
+        ("--max-pixels", int, "N", "Skip larger images. Default 120000000."),
+        ("--min-side", int, "N", "Skip images with a shorter side."),
+        ("--workers", int, "N", "Threads. Default: the usable cores."),
+    )
+)
+_PLURALS = {"category": "categories", "license": "licenses"}
+
+
+@taking(_OUTPUT, CONSUMER, RECIPE, _PICKING, PRINTING)
+def build(
+    sources: list[str] = argument("SOURCE..."),
+    output: str = output_option("SET", "The folder to write."),
+    **options: Any,
+) -> None:
+    """Make a calibration set.
+
+    A SOURCE is a folder, a COCO file or root, a YOLO data.yaml, a text list, a zip or tar file, a
+    video, a quoted pattern such as 'photos/*.jpg', or a URL such as s3://bucket/photos.
+
+    \b
+      calibprep build coco/ -o calib --for tensorrt-ppm
+      calibprep build photos/ -o calib --preset yolov8 --format npy --batch-size 8
+      calibprep build clip.mp4 -o calib --model net.onnx --scale 1/255 --for rknn
+    """
+    from calibprep.cli.recipe_options import batch_size, recipe_to_build
+    from calibprep.decoding import lift_pillow_limit
+    from calibprep.pipeline import building
+    from calibprep.targets.instructions import instructions
+    from calibprep.targets.table import TARGETS
+
+    lift_pillow_limit()
+    recipe, model = recipe_to_build(options)
+    target = TARGETS.get(options["target"])
+    if target and target.layout and options["layout"] not in (None, target.layout):
+        message = f"--layout is {options['layout']}, but {options['target']} reads {target.layout}"
+        raise UsageError(message, "Leave --layout out.")
+    picking = {_PLURALS.get(name, name): value for name, value in given(_PICKING, options).items()}
+    if str(picking.get("count")).isdecimal():
+        picking["count"] = int(picking["count"][:30])
+    batch = batch_size(options, model) or 1
+    with terminal.progress_bar(options) as progress:
+        result = building.build(
+            sources,
+            output,
+            recipe,
+            target=options["target"],
+            batch_size=batch,
+            progress=progress,
+            **given(_OUTPUT, options),
+            **picking,
+        )
+    steps = _next_steps(result, recipe)
+    if target:
+        steps = instructions(target, recipe, result.path, batch, result.files, model).split("\n")
+    terminal.note(*terminal.problem_lines(result.skipped, "skipped"))
+    terminal.note(*terminal.problem_lines(result.warnings))
+    if options["json"]:
+        terminal.say_json({"ok": True, **vars(result), "next": steps})
+    elif not options["quiet"]:
+        terminal.say(*_summary(result, recipe, batch), "Next:", *(f"  {step}" for step in steps))
+
+
+def relist(folder: str = argument("SET")) -> None:
+    """Rewrite a set's list.txt, after the set has moved.
+
+    The lists for qnn, qairt, ncnn and deepstream-yolo hold absolute paths.
+
+    \b
+      calibprep relist calib
+    """
+    from pathlib import Path
+
+    from calibprep.files import write_whole
+    from calibprep.manifest import read
+    from calibprep.targets import lists
+
+    if not Path(folder).is_dir():
+        raise UsageError("no such folder", "Give a set that calibprep built.", folder)
+    content, path = read(Path(folder)), Path(folder, lists.NAME)
+    names = [file.name for file in content.files]
+    write_whole(path, lists.encode_list(content.tool, Path(folder), names))
+    terminal.say(f"Wrote {counted(len(names), 'line')} to {path}")
+
+
+def _summary(result: "BuildResult", recipe: "Recipe", batch_size: int) -> Iterator[str]:
+    from calibprep.recipes.description import canvas_in_words, values_in_words
+
+    low, high = result.value_range
+    stored = f"{dimensions(result.shape)} {result.dtype}, values {low:.4g} to {high:.4g}"
+    yield f"Wrote {counted(result.count, 'image')} to {result.path}"
+    yield f"  files    {result.files:,} {result.format.upper()} of {stored}"
+    yield f"  canvas   {canvas_in_words(recipe)}"
+    yield f"  batches  {result.count // batch_size:,} of {batch_size:,}: {values_in_words(recipe)}"
+    if result.classes:
+        absent = [name for name, count in result.classes.items() if not count]
+        coverage = f"{len(result.classes) - len(absent):,} of {len(result.classes):,} covered"
+        yield f"  classes  {coverage}" + (f"; absent: {some(absent)}" if absent else "")
+    reasons = Counter(problem.code for problem in result.skipped).most_common()
+    yield f"  skipped  {', '.join(f'{count:,} {code}' for code, count in reasons) or 'none'}"
+
+
+def _next_steps(result: "BuildResult", recipe: "Recipe") -> list[str]:
+    values = "" if recipe.dtype else ", recipe=calibprep.Recipe.preset(NAME)"
+    return [
+        f"calibprep report {shell_path(result.path)} -o report.html",
+        f"# In Python: calibprep.BatchStream({str(result.path)!r}{values})",
+    ]

@@ -1,0 +1,94 @@
+"""`calibprep match`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from calibprep.cli import terminal
+from calibprep.cli.options import PRINTING, argument, option, taking
+from calibprep.problems import UsageError
+
+if TYPE_CHECKING:
+    from calibprep.matching import Match
+
+_ADVICE = {
+    "fill": "a photo of another shape than the tensor shows the padding",
+    "fit": "a photo of another shape than the tensor decides it",
+    "anchor": "a photo of another shape than the tensor decides it",
+    "channels": "a colour photo decides it",
+    "filter": "a photo larger than the tensor decides it",
+}
+_ONE_PIXEL = "this moves an edge by a pixel at most, on some photos"
+
+
+@taking({"json": PRINTING["json"]})
+def match(
+    image: str = argument("IMAGE"),
+    tensor: str = argument("TENSOR.npy"),
+    output: str | None = option(
+        "Options", "-o --output", "Write the recipe, for --recipe.", "FILE"
+    ),
+    against: str | None = option(
+        "Options", "--against", "Exit 1 if this set's recipe differs.", "SET"
+    ),
+    **options: Any,
+) -> None:
+    """Work out the recipe from your inference code's own tensor.
+
+    In that code, np.save what the model gets for one photo. Take a colour photo that is larger
+    than the tensor and of another shape.
+
+    \b
+      calibprep match dog.jpg tensor.npy -o recipe.json
+      calibprep match dog.jpg tensor.npy --against calib
+    """
+    from calibprep import matching
+    from calibprep.matching.evidence import Evidence
+    from calibprep.recipes.description import as_flags
+    from calibprep.recipes.recipe import Recipe, fields_of
+
+    if output and Path(output).resolve() in (Path(image).resolve(), Path(tensor).resolve()):
+        raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
+    evidence = Evidence(image, tensor)
+    built = Recipe.load(against) if against is not None else None
+    found = matching.match(evidence)
+    departures = found.against(built, evidence) if built else []
+    if found.fits and output:
+        found.recipe.save(output)
+    is_fine = found.fits and not departures
+    if options["json"]:
+        facts = {key: value for key, value in vars(found).items() if key != "equals"}
+        facts |= {"recipe": fields_of(found.recipe), "flags": as_flags(found.recipe)}
+        facts["differences"] = [{"aspect": a, "set": s, "inference": i} for a, s, i in departures]
+        terminal.say_json({"ok": is_fine, **facts})
+    else:
+        terminal.say(*_lines(found))
+        if output:
+            terminal.say(f"Wrote {output}" if found.fits else f"{output} was not written.")
+        if departures:
+            terminal.say(f"{against} differs from {'inference' if found.fits else 'the nearest'}:")
+            terminal.say(*(f"  {a}: the set has {s}, inference has {i}" for a, s, i in departures))
+        elif built and found.fits:
+            terminal.say(f"The recipe of {against} gives the same tensor for this photo.")
+    raise typer.Exit(0 if is_fine else 1)
+
+
+def _lines(found: "Match") -> Iterator[str]:
+    from calibprep.recipes.description import as_flags, canvas_in_words, values_in_words
+
+    recipe = found.recipe
+    yield "This recipe gives your tensor:" if found.fits else "No recipe fits. The nearest is:"
+    yield f"  canvas  {canvas_in_words(recipe)}"
+    yield f"  values  {values_in_words(recipe)}"
+    yield f"  flags   {as_flags(recipe)}"
+    if found.preset:
+        yield f"  preset  {found.preset}"
+    yield f"  error   at most {found.largest_error:.3f} pixel levels, mean {found.mean_error:.3f}"
+    if found.undecided:
+        yield "This photo cannot decide:"
+    for aspect, values in found.undecided.items():
+        advice = _ADVICE.get(aspect, _ONE_PIXEL if "rounding" in aspect else _ADVICE["fit"])
+        yield f"  {aspect}: {' or '.join(values)} ({advice})"
+    yield from found.notes

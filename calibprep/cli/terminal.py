@@ -1,0 +1,74 @@
+"""Printing. Results go to stdout, and progress and warnings to stderr."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from calibprep.problems import Problem, grouped, visible, where
+
+_EXAMPLES = 5
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(visible(line))
+
+
+def note(*lines: str) -> None:
+    for line in lines:
+        print(visible(line), file=sys.stderr)
+
+
+def say_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2, default=_plain))
+
+
+def show_failure(problem: Problem, as_json: bool) -> None:
+    note(f"error: {problem}")
+    if as_json:
+        say_json({"ok": False, "problems": [problem]})
+
+
+def problem_lines(problems: Iterable[Problem], label: str = "") -> Iterator[str]:
+    """A few examples of each kind."""
+    for alike in grouped(problems):
+        first = alike[0]
+        if len(alike) == 1:
+            yield f"{label or first.severity} [{first.code}] {first}"
+            continue
+        yield f"{label or first.severity} [{first.code}], {len(alike):,} times:"
+        for problem in alike[:_EXAMPLES]:
+            yield f"  {where(problem.file, problem.index)}: {problem.message}".replace(
+                "  : ", "  ", 1
+            )
+        if len(alike) > _EXAMPLES:
+            yield f"  and {len(alike) - _EXAMPLES:,} more (--json lists them all)"
+        yield from (
+            f"  {hint}" for hint in dict.fromkeys(p.hint for p in alike[:_EXAMPLES]) if hint
+        )
+
+
+@contextmanager
+def progress_bar(options: dict[str, Any]) -> Iterator[Callable[[int, int], None] | None]:
+    if options["quiet"] or not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(unit=" images", leave=False) as bar:
+
+        def advance(done: int, total: int) -> None:
+            if total != bar.total or done < bar.n:
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        yield advance
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Problem):
+        return {key: part for key, part in asdict(value).items() if part is not None}
+    return str(value)

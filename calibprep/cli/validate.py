@@ -1,0 +1,54 @@
+"""`calibprep validate`."""
+
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from calibprep.cli import terminal
+from calibprep.cli.options import CONSUMER, PRINTING, RECIPE, argument, taking
+from calibprep.problems import counted, dimensions
+
+if TYPE_CHECKING:
+    from calibprep.validation import Validation
+
+
+@taking(CONSUMER, RECIPE, PRINTING)
+def validate(path: str = argument("PATH"), **options: Any) -> None:
+    """Find every problem in a set, ours or made elsewhere.
+
+    PATH is a set; a folder of PPM, PNG, NPY, .batch or .raw files; their list; or one NPY or NPZ.
+    Given the model's preprocessing, it also checks that the values are the model's.
+
+    \b
+      calibprep validate old_ppms/ --for tensorrt-ppm
+      calibprep validate tensors.npy --preset torchvision
+    """
+    from calibprep.cli.recipe_options import expectation, model_of
+    from calibprep.validation import examine
+    from calibprep.validation.fitness import stored_recipe
+
+    expected = expectation(options, model_of(options))
+    with terminal.progress_bar(options) as progress:
+        validation, inventory = examine(path, expected, progress)
+    if options["json"]:
+        terminal.say_json({"ok": validation.ok, **vars(validation)})
+    else:
+        if inventory and not options["quiet"]:
+            size = f"{dimensions(inventory.size)} ({inventory.size_from})"
+            files = counted(len(inventory.files), f"{inventory.format.upper()} file")
+            terminal.say(f"Checked {files} in {path} against {size}")
+            if stored_recipe(inventory, expected) is None:
+                terminal.say(
+                    "Values are only compared with each other. A --preset or --scale checks more."
+                )
+        if validation.problems or not options["quiet"]:
+            show(validation)
+    raise typer.Exit(0 if validation.ok else 1)
+
+
+def show(validation: "Validation") -> None:
+    terminal.say(*terminal.problem_lines(validation.problems), validation.verdict)
+    if validation.repair:
+        has_gap = " SOURCE " in validation.repair
+        terminal.say("To repair it" + (", with your photos as SOURCE:" if has_gap else ":"))
+        terminal.say(f"  {validation.repair}")

@@ -1,0 +1,213 @@
+"""A calibrator for TensorRT 8 to 10.
+
+TensorRT takes an exception in a callback for the end of the data, and 8.0 and 8.2 abort on one.
+So no callback raises: the first error is kept, and raised when the calibrator is closed.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from calibprep.calibrator import Calibrator, checked_stream
+from calibprep.feeders.cuda import DeviceBuffer
+from calibprep.feeders.readers import Extra, Feed, constant_feeds, suited_stream
+from calibprep.problems import (
+    CalibprepWarning,
+    DataError,
+    StrPath,
+    UsageError,
+    dimensions,
+    one_of,
+    some,
+)
+from calibprep.stream import BatchStream
+
+_BASES = {
+    "entropy2": "IInt8EntropyCalibrator2",
+    "entropy": "IInt8EntropyCalibrator",
+    "minmax": "IInt8MinMaxCalibrator",
+}
+
+
+def tensorrt_calibrator(
+    stream: BatchStream,
+    cache: StrPath | None = None,
+    *,
+    method: str = "entropy2",
+    input_name: str | None = None,
+    network: Any = None,
+    profile: Any = None,
+    extra: Extra = None,
+) -> Any:
+    """For `config.int8_calibrator`. Build the engine inside its `with` block.
+
+    Pass `network`, and `profile` if the input is dynamic: TensorRT reads as many bytes as they
+    say, whatever the batch holds. `method` is entropy2, entropy or minmax.
+    """
+    base = _base_class(one_of("the method", method, _BASES))
+    if suited_stream(checked_stream(stream), uint8_input=False).dtype != np.float32:
+        message = f"the stream gives {stream.dtype}, but TensorRT calibrates on float32"
+        raise UsageError(message, "Build the set with --dtype float32, even for an FP16 input.")
+    feeds = constant_feeds(extra, input_name)
+    is_explicit = profile is not None
+    if network is not None:
+        input_name = _image_input(list(_inputs(network)), input_name, feeds)
+        is_explicit = not _has_implicit_batch(network)
+    if network is not None or profile is not None:
+        _check_shapes(stream, input_name, feeds, network, profile, is_explicit)
+
+    # Ours must come first: TensorRT does not find methods that come after its own.
+    class TensorRTCalibrator(_Callbacks, base):  # type: ignore[misc, valid-type]
+        def __init__(self) -> None:
+            base.__init__(self)
+            _Callbacks.__init__(self, Calibrator(stream, cache), input_name, feeds, is_explicit)
+
+    return TensorRTCalibrator()
+
+
+class _Callbacks:
+    def __init__(
+        self, cursor: Calibrator, name: str | None, extra: Feed, is_explicit: bool
+    ) -> None:
+        self._cursor, self._name, self._is_explicit = cursor, name, is_explicit
+        self._error: BaseException | None = None
+        self._served = 0
+        self._used_cache = self._is_closed = False
+        with ExitStack() as buffers:
+            self._image = DeviceBuffer(math.prod(cursor.stream.shape) * 4)
+            buffers.callback(self._image.free)
+            self._extra = {}
+            for key, array in extra.items():
+                self._extra[key] = DeviceBuffer(array.nbytes)
+                buffers.callback(self._extra[key].free)
+                self._extra[key].write(array)
+            self._buffers = buffers.pop_all()
+
+    def get_batch_size(self) -> int:
+        """With an explicit batch, the input's shape already counts the images."""
+        return 1 if self._is_explicit else self._cursor.get_batch_size()
+
+    def get_batch(self, names: Sequence[str]) -> list[int] | None:
+        with self._keeping_errors():
+            if self._error is None and (batch := self._cursor.get_batch()) is not None:
+                image = _image_input(list(names), self._name, self._extra)
+                self._image.write(batch)
+                self._served += 1
+                return [(self._image if n == image else self._extra[n]).address for n in names]
+        return None
+
+    def read_calibration_cache(self) -> bytes | None:
+        with self._keeping_errors():
+            data = self._cursor.read_calibration_cache()
+            self._used_cache |= data is not None
+            return data
+        return None
+
+    def write_calibration_cache(self, cache: memoryview) -> None:
+        with self._keeping_errors():
+            if self._error is None and self._served == len(self._cursor.stream):
+                self._cursor.write_calibration_cache(cache)
+
+    def close(self) -> None:
+        """Free the device memory, and raise what went wrong in the calibration."""
+        was_closed, self._is_closed = self._is_closed, True
+        self._buffers.close()
+        if was_closed:
+            return
+        if self._error:
+            raise self._error
+        total = len(self._cursor.stream)
+        if self._served < total and (self._served or not self._used_cache):
+            message = f"TensorRT took {self._served} of {total} batches, so no cache was written"
+            hint = "Do not use the engine. Check the INT8 flag, config.int8_calibrator and the log."
+            raise DataError("incomplete-calibration", "", message, hint)
+
+    def __enter__(self) -> "_Callbacks":
+        return self
+
+    def __exit__(self, kind: object, raised: BaseException | None, traceback: object) -> None:
+        if raised is None or self._error:  # ours is the cause of whatever followed it
+            self.close()
+        self._is_closed = True
+        self._buffers.close()
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as cause:
+            self._error = self._error or cause
+            with suppress(BaseException):  # for a program that never closes the calibrator
+                message = f"calibration failed, so do not use the engine: {cause}"
+                warnings.warn(message, CalibprepWarning, stacklevel=1)
+
+
+def _base_class(method: str) -> Any:
+    try:
+        tensorrt = import_module("tensorrt")
+    except ImportError as cause:
+        hint = "On a Jetson it comes with JetPack: make the venv with --system-site-packages."
+        raise UsageError(f"tensorrt does not import ({cause})", hint) from cause
+    if not hasattr(tensorrt, _BASES[method]):
+        hint = (
+            "Put Q/DQ nodes in the model instead, with `calibprep quantize MODEL.onnx SET "
+            "-o INT8.onnx --for tensorrt` or with ModelOpt, and build the engine from that file."
+        )
+        raise UsageError(
+            f"TensorRT {tensorrt.__version__} has no calibrators: 11 removed them", hint
+        )
+    return getattr(tensorrt, _BASES[method])
+
+
+def _image_input(names: list[str], wanted: str | None, extra: dict[str, Any]) -> str:
+    """The one input that the stream feeds."""
+    unfed = [name for name in names if name not in extra]
+    if len(unfed) == 1 and wanted in (None, unfed[0]) and extra.keys() <= set(names):
+        return unfed[0]
+    ours = some([wanted or "the image", *extra], 10)
+    message = f"the network's inputs are {some(names, 10)}, but the calibrator feeds {ours}"
+    raise UsageError(message, "Check input_name, and give every other input in extra=.")
+
+
+def _inputs(network: Any) -> dict[str, tuple[int, ...]]:
+    tensors = (network.get_input(index) for index in range(network.num_inputs))
+    return {tensor.name: tuple(tensor.shape) for tensor in tensors}
+
+
+def _has_implicit_batch(network: Any) -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return bool(getattr(network, "has_implicit_batch_dimension", False))
+
+
+def _check_shapes(
+    stream: BatchStream,
+    name: str | None,
+    extra: Feed,
+    network: Any,
+    profile: Any,
+    is_explicit: bool,
+) -> None:
+    if name is None:
+        raise UsageError("a profile's shapes go by name", "Give input_name or network too.")
+    declared = _inputs(network) if network is not None else {}
+    for key, ours in {name: stream.shape, **{key: a.shape for key, a in extra.items()}}.items():
+        theirs = declared.get(key)
+        if theirs is not None and not is_explicit:
+            theirs = (stream.batch_size, *theirs)
+        if theirs is None or -1 in theirs:
+            shapes = profile.get_shape(key) if profile is not None else ()
+            if len(shapes) != 3 and (theirs or key == name):
+                hint = "Give the profile that you pass to config.set_calibration_profile."
+                raise UsageError(f"the input {key!r} is dynamic, and no profile has it", hint)
+            theirs = tuple(shapes[1]) if shapes else ours  # calibration uses only the OPT shape
+        if theirs != ours:
+            message = (
+                f"TensorRT will read {dimensions(theirs)} for {key!r}, but gets {dimensions(ours)}"
+            )
+            raise UsageError(message, "Open the stream at that batch size, or build at that size.")

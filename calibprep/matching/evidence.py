@@ -1,0 +1,84 @@
+"""The photo and the tensor that a recipe has to connect."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from calibprep.formats.header import Array
+from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.inventory.contents import DataFile, layout_of, size_of
+from calibprep.problems import DataError, StrPath, UsageError, dimensions
+from calibprep.recipes.canvas import fit_picture
+from calibprep.recipes.fields import MAX_SIDE
+from calibprep.recipes.geometry import Placement
+from calibprep.recipes.recipe import Recipe, open_for
+from calibprep.recipes.values import DTYPES, channels_last, dtype_of, to_tensor
+from calibprep.text import read_bytes
+
+_SAVE_HINT = "Save what the model gets for one photo: np.save('tensor.npy', x)."
+
+
+class Evidence:
+    def __init__(self, image: StrPath, tensor: StrPath) -> None:
+        for path in (image, tensor):
+            if not os.path.isfile(path):
+                raise UsageError("no such file", "Give a photo, then its NPY tensor.", path)
+        self.notes: list[str] = []
+        array = self._read_tensor(Path(tensor))
+        layout = layout_of(array.shape)
+        width, height = size_of(array.shape, layout)
+        self.values = channels_last(array, layout).astype(np.float64)
+        self.dtype = array.dtype.name if array.dtype.name in DTYPES else "float32"
+        # In pixel levels. float16 holds a value to about an eighth of one.
+        self.tolerance = 0.3 if self.dtype == "float16" else 0.02
+        channels = "gray" if self.values.shape[2] == 1 else "rgb"
+        self.blank_recipe = Recipe(width=width, height=height, layout=layout, channels=channels)
+        try:
+            self._photo = read_bytes(image, MAX_FILE_BYTES)
+            picture = open_for(self.blank_recipe, self._photo)
+            self.pixels = picture.pixels()
+        except DataError as cause:
+            raise DataError.of(cause.problem, image) from cause
+        self.is_turned, self._is_jpeg = picture.orientation != 1, picture.kind == "JPEG"
+        for path, content in ((image, self.pixels), (tensor, self.values)):
+            if (content == content[0, 0]).all():
+                message = "is one flat colour, which shows nothing of the preprocessing"
+                raise DataError("flat-frame", path, message, "Use an ordinary colour photo.")
+
+    def decodings(self, placement: Placement) -> dict[bool, Array]:
+        """The photo's pixels without draft decoding, and with it where that differs."""
+        if self._is_jpeg:
+            cover = placement.width, placement.height
+            draft = open_for(self.blank_recipe, self._photo).pixels(cover)
+            if draft.shape != self.pixels.shape:
+                return {False: self.pixels, True: draft}
+        return {False: self.pixels}
+
+    def errors(self, recipe: Recipe) -> Array:
+        """How far each value of the recipe's tensor is from ours, in pixel levels."""
+        canvas = fit_picture(recipe, open_for(recipe, self._photo))[0]
+        gap = np.abs(channels_last(to_tensor(recipe, canvas), recipe.layout) - self.values)
+        levels: Array = gap * np.array(recipe.std) / (recipe.scale or 1)
+        return levels
+
+    def fits(self, recipe: Recipe) -> bool:
+        same_form = (recipe.shape, dtype_of(recipe)) == (self.blank_recipe.shape, self.dtype)
+        return same_form and bool(self.errors(recipe).max() <= self.tolerance)
+
+    def _read_tensor(self, path: Path) -> Array:
+        file = DataFile(str(path), path, "npy")
+        if problems := file.inspect(None):
+            raise DataError(problems[0].code, path, problems[0].message, _SAVE_HINT)
+        assert file.header
+        layout = layout_of(file.shape)
+        channels, size = file.shape[0 if layout == "nchw" else 2], size_of(file.shape, layout)
+        if file.count != 1 or channels not in (1, 3) or not 8 <= min(size) <= max(size) <= MAX_SIDE:
+            message = f"is {dimensions(file.header.shape)}, expected one image of 1 or 3 channels"
+            raise DataError("wrong-shape", path, message, _SAVE_HINT)
+        array = next(file.images())
+        if not (np.abs(array.astype(np.float64)) < 1e30).all():
+            raise DataError("not-finite", path, "holds NaN or infinity", _SAVE_HINT)
+        if array.dtype.name not in DTYPES:
+            self.notes.append(f"The tensor is {array.dtype.name}; the recipe gives float32.")
+        return array

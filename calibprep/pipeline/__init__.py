@@ -1,0 +1,1 @@
+"""The one path from a source to a set: order, decode, fit, values, file."""

@@ -1,0 +1,137 @@
+"""Makes a set appear whole or not at all.
+
+A build works in a hidden, locked folder beside its output. The lock dies with its process, so an
+unlocked folder of that name is debris.
+"""
+
+import errno
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from calibprep import manifest
+from calibprep.problems import DataError, StrPath, UsageError, some, writing
+from calibprep.sources.folder import is_our_set
+from calibprep.targets import lists
+
+
+@contextmanager
+def publishing(output: StrPath, force: bool, sources: list[StrPath]) -> Iterator[Path]:
+    """A folder to fill, which becomes `output` if the block succeeds."""
+    final = Path(os.path.realpath(output))
+    _check_place(output, final, sources)
+    work = final.parent / f".{final.name[:50]}.calibprep-work"
+    new, old = work / "new", work / "old"
+    with writing(output), _locked(work, output):
+        try:
+            _clear(work, final)
+            _check_replaceable(output, final, force)
+            new.mkdir()
+            yield new
+            _check_replaceable(output, final, force)
+            if not final.exists():
+                new.rename(final)
+            elif not _exchange(new, final):
+                final.rename(old)
+                new.rename(final)
+        finally:
+            _clear(work, final)
+
+
+def check_space(folder: Path, output: StrPath, needed: int) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total and needed > usage.free:  # some network file systems report no size
+        message = f"needs {needed / 1e6:,.0f} MB, but {usage.free / 1e6:,.0f} MB are free"
+        raise DataError("no-space", output, message, "Make room, or lower --count.")
+
+
+def _check_place(output: StrPath, final: Path, sources: list[StrPath]) -> None:
+    if os.path.ismount(final) or Path.cwd().is_relative_to(final):
+        message = "is the working folder or a mount point, which cannot be replaced in one step"
+        raise UsageError(message, "Give a new folder inside it.", output)
+    if any(Path(os.path.realpath(source)).is_relative_to(final) for source in sources):
+        raise UsageError("holds the source, which is never changed", "Give another output.", output)
+
+
+def _check_replaceable(output: StrPath, final: Path, force: bool) -> None:
+    if not final.exists() or (final.is_dir() and not any(final.iterdir())):
+        return
+    if not is_our_set(final):
+        message = "exists, and is not a set that calibprep wrote"
+        raise UsageError(message, "Give a new or empty folder. --force replaces only sets.", output)
+    if not force:
+        raise UsageError("already holds a set", "Add --force to replace it.", output)
+    ours = {manifest.NAME, lists.NAME, *(file.name for file in manifest.read(final).files)}
+    folders = {name.rpartition("/")[0] for name in ours}
+    present = {path.relative_to(final).as_posix(): path.is_dir() for path in final.rglob("*")}
+    if others := sorted(
+        n for n, is_dir in present.items() if n not in (folders if is_dir else ours)
+    ):
+        message = f"holds files that calibprep did not write: {some(others)}"
+        raise UsageError(message, "Move them out, or give another output.", output)
+
+
+def _clear(work: Path, final: Path) -> None:
+    if (work / "old").exists() and (work / "new").exists() and not final.exists():
+        (work / "old").rename(final)  # stopped between the two renames
+    for name in ("old", "new"):
+        if (work / name).exists():
+            shutil.rmtree(work / name)
+
+
+@contextmanager
+def _locked(work: Path, output: StrPath) -> Iterator[None]:
+    busy = DataError("output-busy", output, "another build is writing it", "Wait for that one.")
+    work.mkdir(parents=True, exist_ok=True)
+    path = work / "lock"
+    try:
+        lock = path.open("ab")
+    except FileNotFoundError:  # that build has just cleared up
+        raise busy from None
+    with lock:
+        if not _take(lock.fileno()) or not _is_open_as(path, lock.fileno()):
+            raise busy
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+                work.rmdir()
+
+
+def _is_open_as(path: Path, descriptor: int) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    return False
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as cause:
+        if cause.errno in (errno.EAGAIN, errno.EACCES):
+            return False
+        raise
+    return True
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, where the system can."""
+    if sys.platform != "linux":
+        return False
+    import ctypes
+
+    at_working_folder, exchange = -100, 2
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    arguments = at_working_folder, bytes(one), at_working_folder, bytes(other), exchange
+    return rename is not None and rename(*arguments) == 0

@@ -1,0 +1,32 @@
+"""`report`: one page, or one picture, of what a set holds."""
+
+from pathlib import Path
+
+from calibprep.files import write_whole
+from calibprep.inventory.contents import Expected
+from calibprep.pipeline.picking import Progress
+from calibprep.problems import DataError, StrPath, UsageError
+from calibprep.report.page import page
+from calibprep.report.pictures import Viewer, contact_sheet
+from calibprep.validation import Validation, examine
+from calibprep.validation.fitness import stored_recipe
+
+
+def write_report(
+    path: StrPath, output: Path, expected: Expected, progress: Progress | None
+) -> Validation:
+    suffix = output.suffix.lower()
+    if suffix not in (".html", ".htm", ".png"):
+        raise UsageError(
+            "ends in neither .html nor .png", "Give -o report.html or -o sheet.png.", output
+        )
+    validation, inventory = examine(path, expected, progress)
+    if inventory is None:
+        raise DataError.of(validation.problems[0], validation.problems[0].file)
+    if any(output.resolve() == file.path.resolve() for file in inventory.files):
+        raise UsageError("is one of the set's own files", "Give another name.", output)
+    viewer = Viewer(inventory, stored_recipe(inventory, expected))
+    write_whole(
+        output, contact_sheet(viewer) if suffix == ".png" else page(validation, viewer).encode()
+    )
+    return validation

@@ -1,0 +1,74 @@
+"""`validate`: every problem of a set, ours or made elsewhere."""
+
+from dataclasses import dataclass
+
+from calibprep.inventory import take_inventory
+from calibprep.inventory.contents import Expected, Inventory
+from calibprep.pipeline.picking import Progress
+from calibprep.problems import DataError, Problem, StrPath, UsageError, counted, whole_number
+from calibprep.recipes.fields import MAX_SIDE
+from calibprep.recipes.recipe import Recipe, checked_recipe, fields_of
+from calibprep.targets.table import target_named
+from calibprep.validation.fitness import fitness_problems, stored_recipe
+from calibprep.validation.reading import content_problems
+from calibprep.validation.repair import repair_command
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`repair` is the command that mends the errors, if there are any."""
+
+    problems: list[Problem]
+    repair: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return all(problem.severity != "error" for problem in self.problems)
+
+    @property
+    def verdict(self) -> str:
+        errors = [problem for problem in self.problems if problem.severity == "error"]
+        warnings = counted(len(self.problems) - len(errors), "warning")
+        if not errors:
+            return f"OK, with {warnings}" if self.problems else "OK: no problem found"
+        files = {problem.file for problem in errors} - {""}
+        where = f" in {counted(len(files), 'file')}" if files else ""
+        return f"Not usable: {counted(len(errors), 'error')}{where}, and {warnings}"
+
+
+def validate(
+    path: StrPath,
+    *,
+    width: int | None = None,
+    height: int | None = None,
+    recipe: Recipe | None = None,
+    target: str | None = None,
+    batch_size: int | None = None,
+    progress: Progress | None = None,
+) -> Validation:
+    """Check a set's files and values. With a `recipe`, also that it could have made them."""
+    fields = fields_of(checked_recipe(recipe)) if recipe else {}
+    if (width is None) != (height is None):
+        raise UsageError("only one of width and height is given", "Give both, or neither.")
+    if width is not None:
+        fields["width"] = whole_number("width", width, 1, MAX_SIDE)
+        fields["height"] = whole_number("height", height, 1, MAX_SIDE)
+    if batch_size is not None:
+        batch_size = whole_number("the batch size", batch_size, 1)
+    expected = Expected(fields, target_named(target) if target else None, batch_size)
+    return examine(path, expected, progress)[0]
+
+
+def examine(
+    path: StrPath, expected: Expected, progress: Progress | None = None
+) -> tuple[Validation, Inventory | None]:
+    try:
+        inventory = take_inventory(path, expected)
+    except DataError as cause:
+        return Validation([cause.problem]), None
+    problems = inventory.problems + fitness_problems(inventory, expected)
+    problems += content_problems(inventory, stored_recipe(inventory, expected), progress)
+    problems.sort(key=lambda problem: problem.severity != "error")
+    if Validation(problems).ok:
+        return Validation(problems), inventory
+    return Validation(problems, repair_command(inventory, expected, problems)), inventory

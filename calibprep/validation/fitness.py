@@ -1,0 +1,168 @@
+"""Whether a set suits the recipe, the batch size and the target that it is meant for."""
+
+import re
+from dataclasses import replace
+
+from calibprep.formats import FORMATS
+from calibprep.inventory.contents import Expected, Inventory
+from calibprep.inventory.own import surrounding_problems
+from calibprep.problems import DataError, Problem, UsageError, counted, error, warning
+from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
+from calibprep.recipes.description import doubts
+from calibprep.recipes.fields import MAX_SIDE
+from calibprep.recipes.recipe import Recipe, combine, fields_of, plain_pixels
+from calibprep.sources.lists import MAX_BYTES
+from calibprep.targets import lists, rules
+from calibprep.targets.table import Target
+from calibprep.text import read_bytes
+
+
+def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
+    """What the user says, completed from the manifest or the data."""
+    if inventory.manifest:
+        return combine(fields_of(inventory.manifest.recipe), expected.fields)
+    width, height = (min(max(side, 1), MAX_SIDE) for side in inventory.size)
+    base: dict[str, object] = {"width": width, "height": height}
+    if not FORMATS[inventory.format].is_picture:
+        is_grey = inventory.shape[0 if inventory.layout == "nchw" else 2] == 1
+        base |= {"layout": inventory.layout, "channels": "gray" if is_grey else "rgb"}
+    return combine(base, _without_bare_dtype(expected.fields))
+
+
+def stored_recipe(inventory: Inventory, expected: Expected) -> Recipe | None:
+    """The recipe that should have given the stored values, if they are known."""
+    if inventory.manifest:
+        return inventory.manifest.stored_recipe
+    recipe = intended_recipe(inventory, expected)
+    if not expected.fields.keys() & {"fit", "fill"}:  # nothing is known of the padding
+        recipe = replace(recipe, fit="stretch")
+    if FORMATS[inventory.format].is_picture:
+        return replace(plain_pixels(recipe), channels="gray" if inventory.shape[2] == 1 else "rgb")
+    if expected.target and expected.target.normalises == "tool":
+        return plain_pixels(recipe)
+    return recipe if recipe.dtype else None
+
+
+def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
+    content, target, problems = inventory.manifest, expected.target, []
+    if content:
+        problems += surrounding_problems(inventory, target or content.tool)
+        problems += _departures(content.recipe, expected)
+        target = target or (content.tool if content.target else None)
+    if content or "scale" in expected.fields:
+        problems += doubts(content.recipe if content else intended_recipe(inventory, expected))
+    if target:
+        problems += _target_problems(inventory, target) + _list_problems(inventory, target)
+    count, batch_size = inventory.count, expected.batch_size
+    if batch_size and count % batch_size:
+        message = f"{counted(count, 'image')} do not divide into batches of {batch_size}"
+        hint = "A stream drops the rest, but some tools crash on it."
+        problems.append(warning("remainder", "", message, hint))
+    return problems
+
+
+def _without_bare_dtype(fields: dict[str, object]) -> dict[str, object]:
+    """A model says that it takes floats, but not which."""
+    is_bare = fields.get("scale") is None and fields.get("dtype") != "uint8"
+    return {key: value for key, value in fields.items() if key != "dtype" or not is_bare}
+
+
+def _departures(built: Recipe, expected: Expected) -> list[Problem]:
+    fields, problems = expected.fields, []
+    if built.scale is None and fields.get("scale") is None:
+        fields = _without_bare_dtype(fields)
+        if fields.keys() != expected.fields.keys() and expected.fields["dtype"]:
+            message = f"the set has no values, but {expected.fields['dtype']} is expected"
+            make = error if built.dtype else warning
+            problems.append(make("no-values", "", message, "Build it with a --preset or --scale."))
+    elif fields.get("scale") is None and fields.get("dtype") != "uint8":
+        fields = {key: value for key, value in fields.items() if value is not None}
+        if "scale" in expected.fields:  # a whole recipe without values says nothing about them
+            fields = {key: fields[key] for key in fields.keys() - {"mean", "std"}}
+    if len(built.mean) == 3 and fields.get("channels") == "gray":
+        fields = {"mean": 0, "std": 1, **fields}
+    for aspect, ours, wanted in differences(built, combine(fields_of(built), fields)):
+        message = f"the set was built with {aspect} {ours}, expected {wanted}"
+        if aspect in TENSOR_ASPECTS and built.dtype:
+            code = "wrong-layout" if aspect == "layout" else "recipe-mismatch"
+            problems.append(error(code, "", message, "Build it again."))
+        elif aspect not in (*TENSOR_ASPECTS, "size"):
+            code = "padding-colour" if aspect == "fill" else "recipe-mismatch"
+            problems.append(warning(code, "", message, "Build it again."))
+    return problems
+
+
+def _target_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    files, content = [file for file in inventory.files if file.is_listed], inventory.manifest
+    one_each = target.per_file == "image" or FORMATS[target.format].is_picture
+    numbers = [re.findall(r"\d+", file.name.replace("input_0", ""))[-1:] for file in files]
+    rules_broken = [
+        (
+            "wrong-format",
+            inventory.format not in (target.format, *target.also_reads),
+            f"reads {target.format}, not {inventory.format}",
+        ),
+        (
+            "wrong-format",
+            target.per_file == "all" and len(files) > 1,
+            "reads one file that holds every image",
+        ),
+        (
+            "wrong-shape",
+            one_each and any(file.count > 1 for file in files),
+            "reads one image from each file",
+        ),
+        (
+            "file-names",
+            "{}" in target.stem and numbers != [[str(n)] for n in range(len(files))],
+            "reads files numbered from 0, with no gap or leading zero",
+        ),
+    ]
+    problems = []
+    if content:
+        is_pixels = content.stored.dtype == "uint8"
+        rules_broken += [
+            (
+                "wrong-layout",
+                target.layout not in (None, inventory.layout),
+                f"reads {target.layout}",
+            ),
+            ("wrong-dtype", target.dtype not in (None, inventory.dtype), f"reads {target.dtype}"),
+            (
+                "normalised-twice",
+                target.normalises == "tool" and not is_pixels,
+                "normalises by itself, but the set holds finished values",
+            ),
+            (
+                "no-values",
+                target.normalises == "data" and is_pixels and content.recipe.dtype != "uint8",
+                "needs finished values, but the set holds pixels",
+            ),
+        ]
+        try:
+            problems += rules.value_warnings(target, content.recipe)
+        except UsageError as cause:
+            problems.append(replace(cause.problem, code="target-values"))
+    hint = "Build the set --for this target."
+    problems += [
+        error(code, "", f"{target.about} {rule}", hint)
+        for code, broken, rule in rules_broken
+        if broken
+    ]
+    return problems + rules.count_warnings(target, sum(max(file.count, 1) for file in files))
+
+
+def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    path = inventory.list_file
+    if not target.lines or (inventory.manifest and path and not path.exists()):
+        return []
+    if path is None:
+        message, hint = (
+            f"is missing, and {target.about} needs it",
+            "If it has another name, give that file.",
+        )
+        return [error("missing-list", lists.NAME, message, hint)]
+    try:
+        return lists.list_problems(target, read_bytes(path, MAX_BYTES), path.name)
+    except DataError:  # already reported, by the reader of its lines
+        return []
