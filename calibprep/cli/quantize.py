@@ -1,2 +1,102 @@
-def quantize() -> None:
-    """x"""
+"""`calibprep quantize`."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from calibprep.cli import terminal
+from calibprep.cli.options import NAMED_RECIPE, PRINTING, argument, group, output_option, taking
+from calibprep.cli.validate import show
+from calibprep.problems import UsageError, counted, some
+
+if TYPE_CHECKING:
+    from calibprep.quantization import Quantized
+
+_QUANTIZING = group(
+    "Quantizing",
+    ("--method", str, "NAME", "minmax (default), percentile or entropy."),
+    ("--exclude", list[str], "NODE", "Leave this layer in float. Repeatable."),
+    ("--for", str, "RUNTIME", "onnxruntime (default), or tensorrt for symmetric int8."),
+    ("--check", list[str], "SOURCE", "Compare with float on photos that are not in the set."),
+)
+
+
+@taking(_QUANTIZING, NAMED_RECIPE, PRINTING)
+def quantize(
+    model: str = argument("MODEL.onnx"),
+    path: str = argument("SET"),
+    output: str = output_option("INT8.onnx", "The model to write."),
+    **options: Any,
+) -> None:
+    """Quantize an ONNX model with a set, and compare it with float.
+
+    It drives ONNX Runtime's static Q/DQ quantization, which is also the route to TensorRT 11.
+    --preset or --recipe is needed only for a set that has no values of its own.
+
+    \b
+      calibprep quantize net.onnx calib -o int8.onnx --check photos/
+      calibprep quantize net.onnx calib -o int8.onnx --for tensorrt --exclude Conv_0
+    """
+    from calibprep import quantization
+    from calibprep.cli.recipe_options import expectation
+    from calibprep.recipes.model import fed_inputs, image_input, load_model
+    from calibprep.recipes.recipe import combine
+    from calibprep.stream import BatchStream
+    from calibprep.validation import examine
+
+    graph = load_model(model)
+    if len(inputs := fed_inputs(graph)) > 1:
+        hint = "Call ONNX Runtime yourself, with feeders.onnxruntime_reader(..., extra=...)."
+        raise UsageError(f"has the inputs {some(inputs)}, and a set feeds one", hint, model)
+    image = image_input(graph, model)
+    expected = expectation({**options, "target": None}, image)
+    with terminal.progress_bar(options) as progress:
+        validation, inventory = examine(path, expected, progress)
+    if not validation.ok or inventory is None:
+        show(validation, options["json"])
+        raise typer.Exit(1)
+    terminal.note(*terminal.problem_lines(p for p in validation.problems if p.code != "remainder"))
+    size = dict(zip(("width", "height"), inventory.size, strict=True))
+    recipe = combine(size, expected.fields) if expected.fields.get("scale") else None
+    stream = BatchStream(path, image.batch_size or 1, recipe)
+    request = quantization.Request(
+        **{key: options[key] for key in quantization.Request._fields if options[key]}
+    )
+    with terminal.progress_bar(options) as progress:
+        result = quantization.quantize(image, inventory, stream, Path(output), request, progress)
+    if options["json"]:
+        facts = {**vars(result), **vars(result.comparison)}
+        facts["worst_layers"] = [drop._asdict() for drop in facts.pop("comparison").worst_layers]
+        terminal.say_json({"ok": True, "problems": validation.problems, **facts})
+    elif not options["quiet"]:
+        calibrated = f"{request.method} on {counted(result.calibration_images, 'image')}"
+        terminal.say(f"Wrote {output}: {counted(result.layers, 'layer')} in INT8, {calibrated}")
+        terminal.say(*_comparison(result))
+
+
+def _comparison(result: "Quantized") -> Iterator[str]:
+    found = result.comparison
+    images = counted(found.images, "image")
+    if result.checked_on_the_set:
+        yield f"INT8 against float, on {images} of the set itself (--check SOURCE is fairer):"
+    else:
+        yield f"INT8 against float, on {images} that are not in the set:"
+    for name, decibels in found.sqnr_db.items():
+        line = (
+            "cannot be compared value by value" if decibels is None else f"SQNR {decibels:.1f} dB"
+        )
+        if name in found.top1_agreement:
+            line += f", top-1 agreement {found.top1_agreement[name]:.0%}"
+        yield f"  {name}: {line}"
+    if found.worst_layers:
+        yield "The error grows most at:"
+        yield from (
+            f"  {name}: {before:.1f} to {after:.1f} dB"
+            for name, before, after in found.worst_layers
+        )
+        yield "To leave these in float, add:"
+        yield "  " + " ".join(f"--exclude {shlex.quote(drop.layer)}" for drop in found.worst_layers)
+    yield "This cannot see a wrong recipe, as both get the same input. `calibprep match` can."

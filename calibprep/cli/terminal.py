@@ -9,7 +9,7 @@ from typing import Any
 
 from calibprep.problems import Problem, grouped, visible, where
 
-_EXAMPLES = 5
+_EXAMPLES = 8
 
 
 def say(*lines: str) -> None:

@@ -30,23 +30,21 @@ def validate(path: str = argument("PATH"), **options: Any) -> None:
     expected = expectation(options, model_of(options))
     with terminal.progress_bar(options) as progress:
         validation, inventory = examine(path, expected, progress)
-    if options["json"]:
-        terminal.say_json({"ok": validation.ok, **vars(validation)})
-    else:
-        if inventory and not options["quiet"]:
-            size = f"{dimensions(inventory.size)} ({inventory.size_from})"
-            files = counted(len(inventory.files), f"{inventory.format.upper()} file")
-            terminal.say(f"Checked {files} in {path} against {size}")
-            if stored_recipe(inventory, expected) is None:
-                terminal.say(
-                    "Values are only compared with each other. A --preset or --scale checks more."
-                )
-        if validation.problems or not options["quiet"]:
-            show(validation)
+    if inventory and not options["quiet"] and not options["json"]:
+        size = f"{dimensions(inventory.size)} ({inventory.size_from})"
+        files = counted(len(inventory.files), f"{inventory.format.upper()} file")
+        terminal.say(f"Checked {files} in {path} against {size}")
+        if stored_recipe(inventory, expected) is None:
+            terminal.say("Values are only compared with each other. A --preset checks more.")
+    if validation.problems or options["json"] or not options["quiet"]:
+        show(validation, options["json"])
     raise typer.Exit(0 if validation.ok else 1)
 
 
-def show(validation: "Validation") -> None:
+def show(validation: "Validation", as_json: bool) -> None:
+    if as_json:
+        terminal.say_json({"ok": validation.ok, **vars(validation)})
+        return
     terminal.say(*terminal.problem_lines(validation.problems), validation.verdict)
     if validation.repair:
         has_gap = " SOURCE " in validation.repair
