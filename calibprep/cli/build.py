@@ -2,69 +2,58 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from calibprep.cli import terminal
-from calibprep.cli.options import (
-    CONSUMER,
-    PRINTING,
-    RECIPE,
-    argument,
-    given,
-    group,
-    output_option,
-    taking,
-)
+from calibprep.cli.options import CONSUMER, PRINTING, RECIPE, output
+from calibprep.cli.parsing import WHOLE, Command, Given, Option, only
 from calibprep.problems import UsageError, counted, dimensions, shell_path, some
 
 if TYPE_CHECKING:
     from calibprep.pipeline.building import BuildResult
     from calibprep.recipes.recipe import Recipe
 
-_OUTPUT = group(
-    "Output",
-    ("--format", str, "FORMAT", "ppm (default) or png for pixels; npy or raw for values."),
-    ("--force", bool, None, "Replace a set that calibprep wrote."),
-)
-_PICKING = (
-    group(
-        "Which images",
-        ("--count", str, "N|all", "Exactly this many. Default: up to 512."),
-        ("--seed", int, "N", "Another seed takes other images. Default 0."),
-        ("--select", str, "HOW", "random (default), first, or balanced over classes."),
-        ("--keep-duplicates", bool, None, "Keep byte-identical files."),
-        ("--keep-blank", bool, None, "Keep black and flat frames."),
-    )
-    | group(
-        "COCO and YOLO",
-        ("--images", str, "DIR", "Where the images are, if not beside the annotations."),
-        ("--split", str, "NAME", "Such as train2017. Default: validation."),
-        ("--category", list[str], "NAME", "Only images that show it. Repeat for any of several."),
-        ("--license", list[str], "ID", "Only images under this COCO licence id. Repeatable."),
-    )
-    | group(
-        "Checks and running",
-        ("--strict", bool, None, "Stop at a bad file, instead of taking the next."),
-        ("--max-pixels", int, "N", "Skip larger images. Default 120000000."),
-        ("--min-side", int, "N", "Skip images with a shorter side."),
-        ("--workers", int, "N", "Threads. Default: the usable cores."),
-    )
-)
-_PLURALS = {"category": "categories", "license": "licenses"}
+_WRITING = [
+    Option("--format", "FORMAT", "ppm (default) or png for pixels; npy or raw for values."),
+    Option("--force", None, "Replace a set that calibprep wrote."),
+]
+_CHOICE = [
+    Option("--count", "N|all", "Exactly this many. Default: up to 512."),
+    Option("--seed", "N", "Another seed takes other images. Default 0.", WHOLE),
+    Option("--select", "HOW", "random (default), first, or balanced over classes."),
+    Option("--keep-duplicates", None, "Keep byte-identical files."),
+    Option("--keep-blank", None, "Keep black and flat frames."),
+]
+_DATA_SET = [
+    Option("--images", "DIR", "Where the images are, if not beside the annotations."),
+    Option("--split", "NAME", "Such as train2017. Default: validation."),
+    Option(
+        "--category",
+        "NAME",
+        "Only images that show it. Repeat for any of several.",
+        {"action": "append", "dest": "categories"},
+    ),
+    Option(
+        "--license",
+        "ID",
+        "Only images under this COCO licence id. Repeatable.",
+        {"action": "append", "dest": "licenses"},
+    ),
+]
+_CHECKS = [
+    Option("--strict", None, "Stop at a bad file, instead of taking the next."),
+    Option("--max-pixels", "N", "Skip larger images. Default 120000000.", WHOLE),
+    Option("--min-side", "N", "Skip images with a shorter side.", WHOLE),
+    Option("--workers", "N", "Threads. Default: the usable cores.", WHOLE),
+]
 
 
-@taking(_OUTPUT, CONSUMER, RECIPE, _PICKING, PRINTING)
-def build(
-    sources: list[str] = argument("SOURCE..."),
-    output: str = output_option("SET", "The folder to write."),
-    **options: Any,
-) -> None:
+def _build(options: Given) -> int:
     """Make a calibration set.
 
     A SOURCE is a folder, a COCO file or root, a YOLO data.yaml, a text list, a zip or tar file, a
     video, a quoted pattern such as 'photos/*.jpg', or a URL such as s3://bucket/photos.
 
-    \b
       calibprep build coco/ -o calib --for tensorrt-ppm
       calibprep build photos/ -o calib --preset yolov8 --format npy --batch-size 8
       calibprep build clip.mp4 -o calib --model net.onnx --scale 1/255 --for rknn
@@ -81,19 +70,18 @@ def build(
     if target and target.layout and options["layout"] not in (None, target.layout):
         message = f"--layout is {options['layout']}, but {options['target']} reads {target.layout}"
         raise UsageError(message, "Leave --layout out.")
-    picking = {_PLURALS.get(name, name): value for name, value in given(_PICKING, options).items()}
+    picking = only(_WRITING + _CHOICE + _DATA_SET + _CHECKS, options)
     if str(picking.get("count")).isdecimal():
         picking["count"] = int(picking["count"][:30])
     batch = batch_size(options, model) or 1
     with terminal.progress_bar(options) as progress:
         result = building.build(
-            sources,
-            output,
+            options["sources"],
+            options["output"],
             recipe,
             target=options["target"],
             batch_size=batch,
             progress=progress,
-            **given(_OUTPUT, options),
             **picking,
         )
     steps = _next_steps(result, recipe)
@@ -105,14 +93,14 @@ def build(
         terminal.say_json({"ok": True, **vars(result), "next": steps})
     elif not options["quiet"]:
         terminal.say(*_summary(result, recipe, batch), "Next:", *(f"  {step}" for step in steps))
+    return 0
 
 
-def relist(folder: str = argument("SET")) -> None:
+def _relist(options: Given) -> int:
     """Rewrite a set's list.txt, after the set has moved.
 
     The lists for qnn, qairt, ncnn and deepstream-yolo hold absolute paths.
 
-    \b
       calibprep relist calib
     """
     from pathlib import Path
@@ -121,12 +109,14 @@ def relist(folder: str = argument("SET")) -> None:
     from calibprep.manifest import read
     from calibprep.targets import lists
 
-    if not Path(folder).is_dir():
+    folder = Path(options["set"])
+    if not folder.is_dir():
         raise UsageError("no such folder", "Give a set that calibprep built.", folder)
-    content, path = read(Path(folder)), Path(folder, lists.NAME)
+    content = read(folder)
     names = [file.name for file in content.files]
-    write_whole(path, lists.encode_list(content.tool, Path(folder), names))
-    terminal.say(f"Wrote {counted(len(names), 'line')} to {path}")
+    write_whole(folder / lists.NAME, lists.encode_list(content.tool, folder, names))
+    terminal.say(f"Wrote {counted(len(names), 'line')} to {folder / lists.NAME}")
+    return 0
 
 
 def _summary(result: "BuildResult", recipe: "Recipe", batch_size: int) -> Iterator[str]:
@@ -152,3 +142,19 @@ def _next_steps(result: "BuildResult", recipe: "Recipe") -> list[str]:
         f"calibprep report {shell_path(result.path)} -o report.html",
         f"# In Python: calibprep.BatchStream({str(result.path)!r}{values})",
     ]
+
+
+BUILD = Command(
+    _build,
+    {"sources": "SOURCE..."},
+    {
+        "Output": [output("SET", "The folder to write."), *_WRITING],
+        **CONSUMER,
+        **RECIPE,
+        "Which images": _CHOICE,
+        "COCO and YOLO": _DATA_SET,
+        "Checks and running": _CHECKS,
+        **PRINTING,
+    },
+)
+RELIST = Command(_relist, {"set": "SET"}, {})

@@ -1,19 +1,19 @@
 """`calibprep presets` and `calibprep targets`."""
 
 from calibprep.cli import terminal
+from calibprep.cli.parsing import Command, Given
 
 
-def presets() -> None:
+def _presets(options: Given) -> int:
     """List the presets, and what each does.
 
-    \b
-      calibprep build photos/ -o calib --preset yolox --size 416
+    calibprep build photos/ -o calib --preset yolox --size 416
     """
+    from calibprep.recipes import presets
     from calibprep.recipes.description import canvas_in_words, values_in_words
-    from calibprep.recipes.presets import PRESETS
     from calibprep.recipes.recipe import Recipe
 
-    for name, row in PRESETS.items():
+    for name, row in presets.PRESETS.items():
         recipe = Recipe.preset(name, **({} if row.fields else {"width": 1, "height": 1}))
         canvas = canvas_in_words(recipe).replace(" 1x1", " --size")
         terminal.say(f"{name}: {row.about}", f"  {canvas}", f"  {values_in_words(recipe)}")
@@ -21,17 +21,17 @@ def presets() -> None:
             terminal.say(f"  also called {', '.join(row.aliases)}")
     terminal.say("", "--size gives any of them another size.")
     terminal.say("opencv-linear is known to equal OpenCV on x86-64 only.")
+    return 0
 
 
-def targets() -> None:
+def _targets(options: Given) -> int:
     """List the tools that `build --for` writes for.
 
-    \b
-      calibprep build photos/ -o calib --preset yolov8 --for rknn
+    calibprep build photos/ -o calib --preset yolov8 --for rknn
     """
-    from calibprep.targets.table import TARGETS
+    from calibprep.targets import table
 
-    for name, row in TARGETS.items():
+    for name, row in table.TARGETS.items():
         facts = [
             f"one {row.format} file" if row.per_file == "all" else f"{row.format} files",
             row.layout and row.layout.upper(),
@@ -40,3 +40,8 @@ def targets() -> None:
             row.advised and f"{row.advised:,} images or more",
         ]
         terminal.say(f"{name}: {row.about}", f"  {'; '.join(str(fact) for fact in facts if fact)}")
+    return 0
+
+
+PRESETS = Command(_presets, {}, {})
+TARGETS = Command(_targets, {}, {})

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import typer
+from typing import TYPE_CHECKING
 
 from calibprep.cli import terminal
-from calibprep.cli.options import PRINTING, argument, option, taking
+from calibprep.cli.options import JSON
+from calibprep.cli.parsing import Command, Given, Option
 from calibprep.problems import UsageError
 
 if TYPE_CHECKING:
@@ -23,24 +22,12 @@ _ADVICE = {
 _ONE_PIXEL = "this moves an edge by a pixel at most, on some photos"
 
 
-@taking({"json": PRINTING["json"]})
-def match(
-    image: str = argument("IMAGE"),
-    tensor: str = argument("TENSOR.npy"),
-    output: str | None = option(
-        "Options", "-o --output", "Write the recipe, for --recipe.", "FILE"
-    ),
-    against: str | None = option(
-        "Options", "--against", "Exit 1 if this set's recipe differs.", "SET"
-    ),
-    **options: Any,
-) -> None:
+def _match(options: Given) -> int:
     """Work out the recipe from your inference code's own tensor.
 
     In that code, np.save what the model gets for one photo. Take a colour photo that is larger
     than the tensor and of another shape.
 
-    \b
       calibprep match dog.jpg tensor.npy -o recipe.json
       calibprep match dog.jpg tensor.npy --against calib
     """
@@ -49,6 +36,9 @@ def match(
     from calibprep.recipes.description import as_flags
     from calibprep.recipes.recipe import Recipe, fields_of
 
+    image, tensor, output, against = (
+        options[key] for key in ("image", "tensor", "output", "against")
+    )
     if output and Path(output).resolve() in (Path(image).resolve(), Path(tensor).resolve()):
         raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
     evidence = Evidence(image, tensor)
@@ -72,7 +62,7 @@ def match(
             terminal.say(*(f"  {a}: the set has {s}, inference has {i}" for a, s, i in departures))
         elif built and found.fits:
             terminal.say(f"The recipe of {against} gives the same tensor for this photo.")
-    raise typer.Exit(0 if is_fine else 1)
+    return 0 if is_fine else 1
 
 
 def _lines(found: "Match") -> Iterator[str]:
@@ -92,3 +82,11 @@ def _lines(found: "Match") -> Iterator[str]:
         advice = _ADVICE.get(aspect, _ONE_PIXEL if "rounding" in aspect else _ADVICE["fit"])
         yield f"  {aspect}: {' or '.join(values)} ({advice})"
     yield from found.notes
+
+
+_OPTIONS = [
+    Option("-o --output", "FILE", "Write the recipe, for `build --recipe`."),
+    Option("--against", "SET", "List where this set's recipe differs, and exit 1 if it does."),
+    JSON,
+]
+MATCH = Command(_match, {"image": "IMAGE", "tensor": "TENSOR.npy"}, {"Options": _OPTIONS})

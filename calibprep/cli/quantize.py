@@ -3,40 +3,41 @@
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import typer
+from typing import TYPE_CHECKING
 
 from calibprep.cli import terminal
-from calibprep.cli.options import NAMED_RECIPE, PRINTING, argument, group, output_option, taking
+from calibprep.cli.options import NAMED_RECIPE, PRINTING, output
+from calibprep.cli.parsing import Command, Given, Option, only
 from calibprep.cli.validate import show
 from calibprep.problems import UsageError, counted, some
 
 if TYPE_CHECKING:
     from calibprep.quantization import Quantized
 
-_QUANTIZING = group(
-    "Quantizing",
-    ("--method", str, "NAME", "minmax (default), percentile or entropy."),
-    ("--exclude", list[str], "NODE", "Leave this layer in float. Repeatable."),
-    ("--for", str, "RUNTIME", "onnxruntime (default), or tensorrt for symmetric int8."),
-    ("--check", list[str], "SOURCE", "Compare with float on photos that are not in the set."),
-)
+_QUANTIZING = [
+    Option("--method", "NAME", "minmax (default), percentile or entropy."),
+    Option("--exclude", "NODE", "Leave this layer in float. Repeatable.", {"action": "append"}),
+    Option(
+        "--for",
+        "RUNTIME",
+        "onnxruntime (default), or tensorrt for symmetric int8.",
+        {"dest": "runtime"},
+    ),
+    Option(
+        "--check",
+        "SOURCE",
+        "Compare with float on photos that are not in the set.",
+        {"action": "append"},
+    ),
+]
 
 
-@taking(_QUANTIZING, NAMED_RECIPE, PRINTING)
-def quantize(
-    model: str = argument("MODEL.onnx"),
-    path: str = argument("SET"),
-    output: str = output_option("INT8.onnx", "The model to write."),
-    **options: Any,
-) -> None:
+def _quantize(options: Given) -> int:
     """Quantize an ONNX model with a set, and compare it with float.
 
     It drives ONNX Runtime's static Q/DQ quantization, which is also the route to TensorRT 11.
     --preset or --recipe is needed only for a set that has no values of its own.
 
-    \b
       calibprep quantize net.onnx calib -o int8.onnx --check photos/
       calibprep quantize net.onnx calib -o int8.onnx --for tensorrt --exclude Conv_0
     """
@@ -47,34 +48,36 @@ def quantize(
     from calibprep.stream import BatchStream
     from calibprep.validation import examine
 
+    model, path, result_path = options["model"], options["path"], Path(options["output"])
     graph = load_model(model)
     if len(inputs := fed_inputs(graph)) > 1:
         hint = "Call ONNX Runtime yourself, with feeders.onnxruntime_reader(..., extra=...)."
         raise UsageError(f"has the inputs {some(inputs)}, and a set feeds one", hint, model)
     image = image_input(graph, model)
-    expected = expectation({**options, "target": None}, image)
+    expected = expectation(options, image)
     with terminal.progress_bar(options) as progress:
         validation, inventory = examine(path, expected, progress)
     if not validation.ok or inventory is None:
         show(validation, options["json"])
-        raise typer.Exit(1)
+        return 1
     terminal.note(*terminal.problem_lines(p for p in validation.problems if p.code != "remainder"))
     size = dict(zip(("width", "height"), inventory.size, strict=True))
     recipe = combine(size, expected.fields) if expected.fields.get("scale") else None
     stream = BatchStream(path, image.batch_size or 1, recipe)
-    request = quantization.Request(
-        **{key: options[key] for key in quantization.Request._fields if options[key]}
-    )
+    request = quantization.Request(**only(_QUANTIZING, options))
     with terminal.progress_bar(options) as progress:
-        result = quantization.quantize(image, inventory, stream, Path(output), request, progress)
+        result = quantization.quantize(image, inventory, stream, result_path, request, progress)
     if options["json"]:
         facts = {**vars(result), **vars(result.comparison)}
         facts["worst_layers"] = [drop._asdict() for drop in facts.pop("comparison").worst_layers]
         terminal.say_json({"ok": True, "problems": validation.problems, **facts})
     elif not options["quiet"]:
         calibrated = f"{request.method} on {counted(result.calibration_images, 'image')}"
-        terminal.say(f"Wrote {output}: {counted(result.layers, 'layer')} in INT8, {calibrated}")
+        terminal.say(
+            f"Wrote {result_path}: {counted(result.layers, 'layer')} in INT8, {calibrated}"
+        )
         terminal.say(*_comparison(result))
+    return 0
 
 
 def _comparison(result: "Quantized") -> Iterator[str]:
@@ -100,3 +103,14 @@ def _comparison(result: "Quantized") -> Iterator[str]:
         yield "To leave these in float, add:"
         yield "  " + " ".join(f"--exclude {shlex.quote(drop.layer)}" for drop in found.worst_layers)
     yield "This cannot see a wrong recipe, as both get the same input. `calibprep match` can."
+
+
+QUANTIZE = Command(
+    _quantize,
+    {"model": "MODEL.onnx", "path": "SET"},
+    {
+        "Quantizing": [output("INT8.onnx", "The model to write."), *_QUANTIZING],
+        "For a set without values": NAMED_RECIPE,
+        **PRINTING,
+    },
+)

@@ -1,9 +1,9 @@
 """From the recipe options to a recipe: the preset or file, then the model, then single options."""
 
 import re
-from typing import Any
 
-from calibprep.cli.options import FIELDS, given
+from calibprep.cli.options import CANVAS, VALUES
+from calibprep.cli.parsing import Given, only
 from calibprep.inventory.contents import Expected
 from calibprep.problems import UsageError, warn, whole_number
 from calibprep.recipes.fields import MAX_SIDE
@@ -13,7 +13,7 @@ from calibprep.recipes.recipe import Recipe, combine, fields_of
 from calibprep.targets.table import target_named
 
 
-def recipe_to_build(options: dict[str, Any]) -> tuple[Recipe, ModelInput | None]:
+def recipe_to_build(options: Given) -> tuple[Recipe, ModelInput | None]:
     model = model_of(options)
     overrides = _overrides(options, model)
     base = _base(options, overrides)
@@ -29,7 +29,7 @@ def recipe_to_build(options: dict[str, Any]) -> tuple[Recipe, ModelInput | None]
     return _whole(base, overrides, options, model), model
 
 
-def expectation(options: dict[str, Any], model: ModelInput | None) -> Expected:
+def expectation(options: Given, model: ModelInput | None) -> Expected:
     """For checking a set, where the user may know only part of the recipe."""
     fields = _overrides(options, model)
     if options["preset"] or options["recipe"]:
@@ -47,12 +47,12 @@ def expectation(options: dict[str, Any], model: ModelInput | None) -> Expected:
     )
 
 
-def model_of(options: dict[str, Any]) -> ModelInput | None:
+def model_of(options: Given) -> ModelInput | None:
     path = options["model"]
     return None if path is None else image_input(load_model(path), path, options["input"])
 
 
-def batch_size(options: dict[str, Any], model: ModelInput | None) -> int | None:
+def batch_size(options: Given, model: ModelInput | None) -> int | None:
     size = options.get("batch_size")
     if size is not None:
         size = whole_number("the batch size", size, 1)
@@ -61,7 +61,7 @@ def batch_size(options: dict[str, Any], model: ModelInput | None) -> int | None:
     return size or (model.batch_size if model else None)
 
 
-def _base(options: dict[str, Any], overrides: Fields) -> Fields:
+def _base(options: Given, overrides: Fields) -> Fields:
     if options["preset"] is not None and options["recipe"] is not None:
         raise UsageError("--preset and --recipe are both given", "Give one of them.")
     if options["recipe"] is None:
@@ -76,9 +76,7 @@ def _base(options: dict[str, Any], overrides: Fields) -> Fields:
     return fields
 
 
-def _whole(
-    base: Fields, overrides: Fields, options: dict[str, Any], model: ModelInput | None
-) -> Recipe:
+def _whole(base: Fields, overrides: Fields, options: Given, model: ModelInput | None) -> Recipe:
     has_values = (base | overrides).get("scale") is not None
     if model and not has_values and model.dtype != "uint8" and not options.get("dtype"):
         overrides = {key: value for key, value in overrides.items() if key != "dtype"}
@@ -89,8 +87,8 @@ def _whole(
     return recipe
 
 
-def _overrides(options: dict[str, Any], model: ModelInput | None) -> Fields:
-    fields = given(FIELDS, options)
+def _overrides(options: Given, model: ModelInput | None) -> Fields:
+    fields = only(CANVAS + VALUES, options)
     if "size" in fields:
         fields["width"], fields["height"] = _size(fields.pop("size"))
     if model is None:

@@ -1,25 +1,22 @@
 """`calibprep validate`."""
 
-from typing import TYPE_CHECKING, Any
-
-import typer
+from typing import TYPE_CHECKING
 
 from calibprep.cli import terminal
-from calibprep.cli.options import CONSUMER, PRINTING, RECIPE, argument, taking
+from calibprep.cli.options import CONSUMER, PRINTING, RECIPE
+from calibprep.cli.parsing import Command, Given
 from calibprep.problems import counted, dimensions
 
 if TYPE_CHECKING:
     from calibprep.validation import Validation
 
 
-@taking(CONSUMER, RECIPE, PRINTING)
-def validate(path: str = argument("PATH"), **options: Any) -> None:
+def _validate(options: Given) -> int:
     """Find every problem in a set, ours or made elsewhere.
 
     PATH is a set; a folder of PPM, PNG, NPY, .batch or .raw files; their list; or one NPY or NPZ.
     Given the model's preprocessing, it also checks that the values are the model's.
 
-    \b
       calibprep validate old_ppms/ --for tensorrt-ppm
       calibprep validate tensors.npy --preset torchvision
     """
@@ -27,7 +24,7 @@ def validate(path: str = argument("PATH"), **options: Any) -> None:
     from calibprep.validation import examine
     from calibprep.validation.fitness import stored_recipe
 
-    expected = expectation(options, model_of(options))
+    path, expected = options["path"], expectation(options, model_of(options))
     with terminal.progress_bar(options) as progress:
         validation, inventory = examine(path, expected, progress)
     if inventory and not options["quiet"] and not options["json"]:
@@ -38,7 +35,7 @@ def validate(path: str = argument("PATH"), **options: Any) -> None:
             terminal.say("Values are only compared with each other. A --preset checks more.")
     if validation.problems or options["json"] or not options["quiet"]:
         show(validation, options["json"])
-    raise typer.Exit(0 if validation.ok else 1)
+    return 0 if validation.ok else 1
 
 
 def show(validation: "Validation", as_json: bool) -> None:
@@ -50,3 +47,6 @@ def show(validation: "Validation", as_json: bool) -> None:
         has_gap = " SOURCE " in validation.repair
         terminal.say("To repair it" + (", with your photos as SOURCE:" if has_gap else ":"))
         terminal.say(f"  {validation.repair}")
+
+
+VALIDATE = Command(_validate, {"path": "PATH"}, CONSUMER | RECIPE | PRINTING)

@@ -33,7 +33,7 @@ MOST_CHECKED = 64
 class Request(NamedTuple):
     method: str = "minmax"
     exclude: Sequence[str] = ()
-    target: str = "onnxruntime"
+    runtime: str = "onnxruntime"
     check: Any = None
 
 
@@ -55,7 +55,7 @@ def quantize(
 ) -> Quantized:
     """`stream` serves the set that `inventory` describes, which has passed validation."""
     one_of("--method", request.method, runtime.METHODS)
-    one_of("--for", request.target, runtime.TARGETS)
+    one_of("--for", request.runtime, runtime.TARGETS)
     inputs = [Path(image.model), *(file.path for file in inventory.files)]
     if output.is_dir() or any(output.resolve() == path.resolve() for path in inputs):
         raise UsageError("is a folder or an input", "Give a new file, such as int8.onnx.", output)
@@ -82,7 +82,7 @@ def quantize(
                 stream,
                 image.name,
                 request.method,
-                request.target,
+                request.runtime,
                 excluded,
                 progress,
             )
