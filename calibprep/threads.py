@@ -49,6 +49,8 @@ def map_in_order(
             waiting.append(pool.submit(work, item))
         if not waiting:
             return
+        if not waiting[0].done():  # sleep through several results: each waking stalls a worker
+            waiting[len(waiting) // 2].exception()
         yield waiting.popleft().result()
 
 

@@ -73,13 +73,13 @@ def run(command):
 
 def ppm(bench):
     """1,024 photos to 300x300 PPM, default recipe"""
-    peers = "pillow mogrify opencv libvips floor"
+    peers = "pillow pillow-draft mogrify opencv libvips floor"
     bench.against_peers(bench.corpus("copies", 1024), 300, "ppm", "--count all", peers)
 
 
 def ppm_512(bench):
     """512 photos to 300x300 PPM, default recipe"""
-    bench.against_peers(bench.corpus("copies", 512), 300, "ppm", "", "pillow")
+    bench.against_peers(bench.corpus("copies", 512), 300, "ppm", "", "pillow pillow-draft")
 
 
 def ppm_opencv(bench):
@@ -96,7 +96,9 @@ def npy(bench):
 
 def large(bench):
     """96 twelve-megapixel photos to 640x640 PPM, default recipe"""
-    bench.against_peers(bench.corpus("large", 96), 640, "ppm", "", "opencv libvips pillow floor")
+    bench.against_peers(
+        bench.corpus("large", 96), 640, "ppm", "", "opencv libvips pillow-draft floor"
+    )
 
 
 def scaling(bench):

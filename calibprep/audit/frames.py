@@ -3,6 +3,8 @@
 Images are H x W x C here, of pixels or of values.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from calibprep.formats.header import Array
@@ -52,9 +54,13 @@ def duplicate_warnings(places: list[Place], checksums: list[str]) -> list[Proble
 
 def sampled(image: Array, side: int = _GRID) -> Array:
     """A grid of single pixels."""
-    rows, columns = ((np.arange(side) * 2 + 1) * n // (2 * side) for n in image.shape[:2])
-    grid: Array = image[rows[:, None], columns]
+    grid: Array = image[_centres(len(image), side)[:, None], _centres(image.shape[1], side)]
     return grid
+
+
+@lru_cache(maxsize=256)
+def _centres(length: int, parts: int) -> Array:
+    return (np.arange(parts) * 2 + 1) * length // (2 * parts)
 
 
 class Likeness:

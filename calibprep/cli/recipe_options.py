@@ -1,16 +1,19 @@
 """From the recipe options to a recipe: the preset or file, then the model, then single options."""
 
 import re
+from typing import TYPE_CHECKING
 
 from calibprep.cli.options import CANVAS, VALUES
 from calibprep.cli.parsing import Given, only
-from calibprep.inventory.contents import Expected
 from calibprep.problems import UsageError, warn, whole_number
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.model import ModelInput, image_input, load_model
 from calibprep.recipes.presets import Fields, preset_fields
 from calibprep.recipes.recipe import Recipe, combine, fields_of
 from calibprep.targets.table import target_named
+
+if TYPE_CHECKING:
+    from calibprep.inventory.contents import Expected
 
 
 def recipe_to_build(options: Given) -> tuple[Recipe, ModelInput | None]:
@@ -29,8 +32,10 @@ def recipe_to_build(options: Given) -> tuple[Recipe, ModelInput | None]:
     return _whole(base, overrides, options, model), model
 
 
-def expectation(options: Given, model: ModelInput | None) -> Expected:
+def expectation(options: Given, model: ModelInput | None) -> "Expected":
     """For checking a set, where the user may know only part of the recipe."""
+    from calibprep.inventory.contents import Expected
+
     fields = _overrides(options, model)
     if options["preset"] or options["recipe"]:
         base = _base(options, fields)

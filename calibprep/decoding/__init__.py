@@ -7,12 +7,13 @@ from calibprep.problems import CalibprepError, DataError
 
 MAX_PIXELS = 120_000_000
 
+_lifts_pillow_limit = False  # put off until Pillow is needed, as its import takes 20 ms
+
 
 def lift_pillow_limit() -> None:
     """For a process of our own: Pillow's limit is global, and would overrule --max-pixels."""
-    from PIL import Image
-
-    Image.MAX_IMAGE_PIXELS = None
+    global _lifts_pillow_limit
+    _lifts_pillow_limit = True
 
 
 def identify(head: bytes) -> str:
@@ -56,6 +57,10 @@ def _open(kind: str, data: bytes, settings: Settings) -> Picture:
         from calibprep.decoding.heif import Heif
 
         return Heif(data, settings)
+    from PIL import Image
+
     from calibprep.decoding.pillow import PillowPicture
 
+    if _lifts_pillow_limit:
+        Image.MAX_IMAGE_PIXELS = None
     return PillowPicture(kind, data, settings)

@@ -1,6 +1,5 @@
 """`build`: from a source to a set on disk."""
 
-import math
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from calibprep.problems import Problem, StrPath, checked_path
 from calibprep.recipes.description import doubts
 from calibprep.recipes.recipe import Recipe, checked_recipe
 from calibprep.recipes.resampling import OPENCV_LINEAR, opencv
-from calibprep.recipes.values import dtype_of, in_channel_order, value_of
+from calibprep.recipes.values import dtype_of, in_channel_order, tensor_bytes, value_of
 from calibprep.sources import as_list, open_sources
 from calibprep.sources.source import Source
 from calibprep.targets import lists, rules
@@ -76,9 +75,8 @@ def build(
         thread_pool(chosen.workers) as pool,
     ):
         picker = Picker(Loader(opened, recipe, chosen))
-        image_bytes = math.prod(stored.shape) * np.dtype(dtype_of(stored)).itemsize
         packing = 4 if FORMATS[tool.format].encode else 1
-        check_space(staging, folder, picker.wanted * image_bytes // packing)
+        check_space(staging, folder, picker.wanted * tensor_bytes(stored) // packing)
         writer = Writer(staging, tool, stored, per_file, pool, chosen.workers)
         tally = _Tally(stored, chosen.batch_size)
         for loaded in picker.pick(pool, progress):

@@ -36,7 +36,7 @@ class Loader:
         self.source, self.recipe, self.options = source, recipe, options
         self._files, self._pixels = Budget(FILE_BUDGET), Budget(PIXEL_BUDGET)
         fitting = CANVAS_BUDGET // (recipe.width * recipe.height * 3)
-        self.most_in_flight = max(1, min(4 * options.workers, fitting))
+        self.most_in_flight = max(1, min(8 * options.workers, fitting))
 
     def load(self, name: str) -> Loaded:
         try:

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from calibprep import manifest
+from calibprep import linux, manifest
 from calibprep.problems import DataError, StrPath, UsageError, some, writing
 from calibprep.sources.folder import is_our_set
 from calibprep.targets import lists
@@ -34,7 +34,7 @@ def publishing(output: StrPath, force: bool, sources: list[StrPath]) -> Iterator
             _check_replaceable(output, final, force)
             if not final.exists():
                 new.rename(final)
-            elif not _exchange(new, final):
+            elif not linux.exchange(new, final):
                 final.rename(old)
                 new.rename(final)
         finally:
@@ -123,15 +123,3 @@ def _take(descriptor: int) -> bool:
             return False
         raise
     return True
-
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap two folders in one step, where the system can."""
-    if sys.platform != "linux":
-        return False
-    import ctypes
-
-    at_working_folder, exchange = -100, 2
-    rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    arguments = at_working_folder, bytes(one), at_working_folder, bytes(other), exchange
-    return rename is not None and rename(*arguments) == 0

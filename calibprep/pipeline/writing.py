@@ -8,17 +8,20 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_128
 
+from calibprep import linux
 from calibprep.files import checksum, file_checksum
 from calibprep.formats import FORMATS
 from calibprep.formats.header import Array
 from calibprep.manifest import File
 from calibprep.pipeline.loading import CANVAS_BUDGET
 from calibprep.recipes.recipe import Recipe
-from calibprep.recipes.values import dtype_of, to_tensor
+from calibprep.recipes.values import dtype_of, tensor_bytes, to_tensor
 from calibprep.targets.rules import file_name
 from calibprep.targets.table import Target
+from calibprep.text import MIB
 
 _MOST_IN_A_TASK = 8
+_HEADER_ROOM = 128  # before the tensor in its buffer, so that both go out in one write
 
 
 class _DataFile:
@@ -26,7 +29,6 @@ class _DataFile:
         self.name = name
         self.digest = xxh3_128()
         self.image_checksums: list[str] = []
-        self.last_task: Future[None] | None = None
 
 
 class Writer:
@@ -43,29 +45,35 @@ class Writer:
     ) -> None:
         self._folder, self._target, self._stored = folder, target, stored
         self._format, self._per_file, self._pool = FORMATS[target.format], per_file, pool
-        fitting = max(1, CANVAS_BUDGET // (stored.width * stored.height * 3))
-        self._task_size = min(_MOST_IN_A_TASK, fitting, per_file or fitting)
-        self._most_tasks = max(1, min(2 * workers, fitting // self._task_size))
+        self._file_header = self._header(per_file or 0)
+        # Small files share a task. A large file takes several, each waiting for the one before.
+        canvas_bytes = stored.width * stored.height * 3
+        task_bytes = 2 * MIB if per_file == 1 else CANVAS_BUDGET // 4
+        self._task_size = max(1, min(_MOST_IN_A_TASK, task_bytes // canvas_bytes))
+        self._most_tasks = max(
+            1, min(2 * workers, CANVAS_BUDGET // (self._task_size * canvas_bytes))
+        )
         self._files: list[_DataFile] = []
-        self._waiting: list[Array] = []
+        self._waiting: list[tuple[_DataFile, Array]] = []
         self._tasks: deque[Future[None]] = deque()
+        self._unfinished: Future[None] | None = None
         self._buffers: list[Array] = []
         self._count = 0
 
     def add(self, canvas: Array) -> str:
         """Queue one image, and say which file it goes into."""
-        if self._starts_a_file():
+        if self._is_between_files():
             self._files.append(_DataFile(file_name(self._target, len(self._files))))
-        self._waiting.append(canvas)
+        self._waiting.append((self._files[-1], canvas))
         self._count += 1
-        if len(self._waiting) == self._task_size or self._starts_a_file():
+        ends_a_batch = self._per_file != 1 and self._is_between_files()
+        if len(self._waiting) == self._task_size or ends_a_batch:
             self._submit()
         return self._files[-1].name
 
     def finish(self, count: int) -> tuple[list[File], list[str]]:
         """Keep the first `count` images. Gives the files, and each image's checksum."""
-        if self._waiting:
-            self._submit()
+        self._submit()
         for task in self._tasks:
             task.result()
         checksums = [mark for file in self._files for mark in file.image_checksums][:count]
@@ -78,38 +86,34 @@ class Writer:
                 (self._folder / file.name).parent.rmdir()
         return [File(file.name, file.digest.hexdigest()) for file in self._files[:kept]], checksums
 
-    def _starts_a_file(self) -> bool:
+    def _is_between_files(self) -> bool:
         return self._count % self._per_file == 0 if self._per_file else self._count == 0
 
     def _submit(self) -> None:
         while len(self._tasks) >= self._most_tasks:
             self._tasks.popleft().result()
-        file = self._files[-1]
-        task = self._pool.submit(self._append, file, self._waiting, file.last_task)
+        task = self._pool.submit(self._write, self._waiting, self._unfinished)
         self._tasks.append(task)
-        file.last_task, self._waiting = None if self._starts_a_file() else task, []
+        self._waiting, self._unfinished = [], None if self._is_between_files() else task
 
-    def _append(self, file: _DataFile, canvases: list[Array], before: Future[None] | None) -> None:
+    def _write(self, images: list[tuple[_DataFile, Array]], before: Future[None] | None) -> None:
         if before:
             before.result()
-        path = f"{self._folder}/{file.name}"
-        if "/" in file.name:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
         try:
             buffer = self._buffers.pop()
         except IndexError:
-            buffer = np.empty(self._stored.shape, dtype_of(self._stored))
-        with open(path, "ab") as stream:
-            if not before:
-                header = self._header(self._per_file or 0)
-                stream.write(header)
-                file.digest.update(header)
-            for canvas in canvases:
-                tensor = to_tensor(self._stored, canvas, buffer)
-                file.image_checksums.append(checksum(tensor))
-                data = self._format.encode(tensor) if self._format.encode else tensor.data
-                stream.write(data)
-                file.digest.update(data)
+            buffer = np.empty(_HEADER_ROOM + tensor_bytes(self._stored), np.uint8)
+            buffer[_HEADER_ROOM - len(self._file_header) : _HEADER_ROOM] = list(self._file_header)
+        tensor = buffer[_HEADER_ROOM:].view(dtype_of(self._stored)).reshape(self._stored.shape)
+        for file, canvas in images:
+            header = b"" if file.image_checksums else self._file_header
+            file.image_checksums.append(checksum(to_tensor(self._stored, canvas, tensor)))
+            encode = self._format.encode
+            data = (
+                memoryview(encode(tensor)) if encode else buffer[_HEADER_ROOM - len(header) :].data
+            )
+            file.digest.update(data)
+            _append(f"{self._folder}/{file.name}", data, makes_folder="/" in file.name)
         self._buffers.append(buffer)
 
     def _header(self, count: int) -> bytes:
@@ -120,5 +124,14 @@ class Writer:
         name = self._files[0].name
         with open(self._folder / name, "r+b") as stream:
             stream.write(self._header(count))
-            stream.truncate(stream.tell() + count * self._buffers[0].nbytes)
+            stream.truncate(stream.tell() + count * tensor_bytes(self._stored))
         return File(name, file_checksum(self._folder / name))
+
+
+def _append(path: str, data: memoryview, makes_folder: bool) -> None:
+    if makes_folder:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "ab", buffering=0) as stream:
+        linux.reserve(stream.fileno(), stream.tell(), len(data))
+        while data:
+            data = data[stream.write(data) :]

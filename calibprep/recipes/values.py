@@ -1,5 +1,6 @@
 """From a canvas to a tensor and back: channel order, layout and (pixel * scale - mean) / std."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,6 +46,10 @@ def to_tensor(recipe: "Recipe", canvas: Array, out: Array | None = None) -> Arra
 
 def dtype_of(recipe: "Recipe") -> str:
     return recipe.dtype or "uint8"
+
+
+def tensor_bytes(recipe: "Recipe") -> int:
+    return math.prod(recipe.shape) * np.dtype(dtype_of(recipe)).itemsize
 
 
 def in_channel_order(canvas: Array, channels: str) -> Array:

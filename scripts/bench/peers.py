@@ -26,7 +26,8 @@ def with_pillow():
     def convert(path, stem):
         with Image.open(path) as image:
             width, height, x, y = fitted(*image.size)
-            image.draft("RGB", (width, height))
+            if peer == "pillow-draft":  # a reduced decode, as in calibprep's default recipe
+                image.draft("RGB", (width, height))
             image = image if image.mode == "RGB" else image.convert("RGB")
             canvas = Image.new("RGB", (side, side))
             canvas.paste(image.resize((width, height), Image.Resampling.BILINEAR), (x, y))
@@ -100,4 +101,10 @@ if peer == "mogrify":
     sys.exit(max(job.wait() for job in jobs))
 makers = {"pillow": with_pillow, "opencv": with_opencv, "libvips": with_libvips, "floor": floor}
 with ThreadPoolExecutor(cores) as pool:
-    list(pool.map(makers[peer](), paths, (f"{output}/{n:06d}" for n in range(len(paths)))))
+    list(
+        pool.map(
+            makers[peer.removesuffix("-draft")](),
+            paths,
+            (f"{output}/{n:06d}" for n in range(len(paths))),
+        )
+    )

@@ -1,0 +1,33 @@
+"""Calls that Python lacks. Each is optional, and does nothing on other systems."""
+
+import ctypes
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+def exchange(one: Path, other: Path) -> bool:
+    """Swap two folders in one step, and say whether that worked."""
+    at_working_folder, swap = -100, 2
+    arguments = at_working_folder, bytes(one), at_working_folder, bytes(other), swap
+    return bool(_function("renameat2")(*arguments) == 0)
+
+
+def reserve(descriptor: int, start: int, length: int) -> None:
+    """Allocate a file's blocks in one go, which makes the write several times cheaper on ext4."""
+    keep_size = 1
+    _function("fallocate64")(descriptor, keep_size, ctypes.c_int64(start), ctypes.c_int64(length))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each freed image back to the system, and faults the next one in page by page."""
+    trim_threshold, mmap_threshold = -1, -3
+    _function("mallopt")(trim_threshold, 64 << 20)
+    _function("mallopt")(mmap_threshold, 16 << 20)
+
+
+@cache
+def _function(name: str) -> Any:
+    library = ctypes.CDLL(None) if sys.platform == "linux" else None
+    return getattr(library, name, lambda *arguments: -1)
