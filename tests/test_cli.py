@@ -1,0 +1,72 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from drawing import write_photos
+
+from calibprep.cli import COMMANDS
+from calibprep.recipes.presets import PRESETS
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_help_has_an_example_and_loads_nothing_heavy(name):
+    command = [sys.executable, "-X", "importtime", "-m", "calibprep", name, "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "\n  calibprep " in done.stdout
+    assert "numpy" not in done.stderr and "PIL" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("biuld", "Did you mean 'build'"),
+        ("build in", "-o/--output"),
+        ("build in -o set", "size is not known"),
+        ("build in -o set --sise 8", "Did you mean '--size'"),
+        ("build in -o set --size 8by8", "WIDTHxHEIGHT"),
+        ("build in -o set --size 0", "from 1 to 16,384"),
+        ("build in -o set --size 8 --count 0", "count"),
+        ("build in -o set --size 8 --count many", "'many'"),
+        ("build in -o set --size 8 --count 2 --batch-size 3", "less than one batch of 3"),
+        ("build in -o set --size 8 --batch-size 0", "batch size"),
+        ("build in -o set --size 8 --seed -1", "seed"),
+        ("build in -o set --size 8 --workers x", "--workers"),
+        ("build in -o set --preset yolo", "Did you mean"),
+        ("build in -o set --preset yolox --recipe r.json", "one of them"),
+        ("build in -o set --recipe r.json", "no such recipe file"),
+        ("build in -o in/000.jpg --size 8", "not a set"),
+        ("validate nowhere", "no such file"),
+        ("validate in --fit squash", "letterbox, stretch, crop"),
+        ("match in/000.jpg t.npy", "no such file"),
+        ("relist nowhere", "no such folder"),
+    ],
+)
+def test_a_mistaken_call_exits_with_2_and_says_why(cli, arguments, words):
+    write_photos("in", 1)
+    outcome = cli(arguments, status=2)
+    assert words in outcome.err and outcome.out == ""
+    assert not Path("set").exists()
+
+
+def test_sources_and_options_mix_in_any_order(cli):
+    write_photos("a", 1)
+    write_photos("b", 2, first_seed=5)
+    assert cli("build a --size 8 b -o set --scale 2/255 --mean -1,0,1 --json").json["count"] == 3
+
+
+def test_a_file_name_cannot_drive_the_terminal(cli):
+    write_photos("in", 1)
+    Path("in/\x1b[2J\u202e.jpg").touch()
+    assert r"\x1b[2J\u202e.jpg: is empty" in cli("build in -o set --size 8").err
+
+
+def test_a_failure_is_json_too(cli):
+    outcome = cli("validate nowhere --json", status=2)
+    assert outcome.json["ok"] is False and outcome.json["problems"][0]["file"] == "nowhere"
+
+
+def test_presets_are_listed_with_what_they_do(cli):
+    printed = cli("presets").out
+    assert all(f"\n{name}: " in f"\n{printed}" for name in PRESETS)
+    assert "top-left, padded with 114" in printed and "x86-64 only" in printed

@@ -1,0 +1,138 @@
+import shlex
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from drawing import manifest_of, picture, save
+from inference import Inference
+
+import calibprep as cp
+from calibprep.recipes.presets import PRESETS
+
+PLAIN = Inference(
+    64,
+    64,
+    "letterbox",
+    "center",
+    "even",
+    1,
+    "floor",
+    "opencv-linear",
+    (114,) * 3,
+    "rgb",
+    "nchw",
+    (255, 0, 1),
+)
+
+
+@pytest.fixture
+def photo():
+    return save(picture(0, 211, 131), "photo.png")
+
+
+@pytest.fixture
+def match(cli):
+    def run(photo, tensor, options="", status=0):
+        np.save("t.npy", tensor)
+        return cli("match", Path(photo), "t.npy --json", options, status=status).json
+
+    return run
+
+
+@pytest.mark.parametrize("name", [name for name in PRESETS if name != "letterbox"])
+def test_every_preset_is_recovered(real_photos, match, name):
+    recipe = cp.Recipe.preset(name)
+    assert match(real_photos[0], recipe.apply(real_photos[0])[None], "-o r.json")["preset"] == name
+    assert cp.Recipe.load("r.json") == recipe
+
+
+def test_random_recipes_hold_on_a_second_photo(real_photos, match):
+    right = 0
+    for seed in range(100):
+        inference, first, second = Inference.drawn(seed), real_photos[seed], real_photos[-1 - seed]
+        found = match(first, inference(first), "-o r.json")
+        if np.allclose(cp.Recipe.load("r.json").apply(second), inference(second), atol=1e-4):
+            right += 1
+        else:
+            print(seed, inference, found["recipe"], found["undecided"])
+    assert right >= 95
+
+
+def test_the_flags_and_the_file_build_the_same_set(photo, photos, cli):
+    np.save(
+        "t.npy",
+        PLAIN._replace(fit="crop", crop_fraction=0.8, values=(255, [0.41, 0.5, 0.6], 0.27))(photo),
+    )
+    printed = cli("match photo.png t.npy -o r.json").out
+    assert "--crop-fraction 0.8 --scale 1/255 --mean 0.41,0.5,0.6 --std 0.27" in printed
+    flags = next(line for line in printed.splitlines() if "flags" in line).split(None, 1)[1]
+    cli("build", photos, "-o one", shlex.split(flags))
+    cli("build", photos, "-o two --recipe r.json")
+    assert manifest_of("one") == manifest_of("two")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"dtype": "uint8", "layout": "nhwc", "channels": "bgr", "fill": (1, 2, 3)},
+        {"scale": 1 / 255, "mean": 0.45, "std": 0.25, "dtype": "float16"},
+        {"scale": 0.017, "channels": "gray", "fit": "stretch"},
+        {"scale": 1, "draft": True},
+    ],
+)
+def test_other_forms_of_tensor(match, fields):
+    photo, recipe = (
+        save(picture(0, 411, 303), "photo.jpg"),
+        cp.Recipe(width=72, height=64, **{"draft": False, **fields}),
+    )
+    match(photo, recipe.apply(photo), "-o r.json")
+    assert cp.Recipe.load("r.json") == recipe
+
+
+def test_what_the_photo_cannot_decide_is_said(match):
+    square = save(picture(0, 100, 100), "square.png")
+    assert {"fit", "fill", "anchor"} <= match(square, PLAIN(square))["undecided"].keys()
+    grey = save(picture(0, 211, 131)[..., 0], "grey.png")
+    assert match(grey, PLAIN(grey))["undecided"]["channels"] == ["rgb", "bgr"]
+    same_size = save(picture(0, 64, 40), "same.png")
+    assert len(match(same_size, PLAIN(same_size))["undecided"]["filter"]) == 5
+
+
+@pytest.mark.parametrize("case", ["area filter", "another photo", "padding after", "mirrored"])
+def test_what_no_recipe_gives_is_no_match(photo, match, case):
+    tensor = PLAIN._replace(values=(1, 123.675, 58))(photo)
+    tensor = {
+        "area filter": cv2.resize(picture(0, 211, 131), (64, 64), interpolation=cv2.INTER_AREA),
+        "another photo": picture(1, 64, 64),
+        "padding after": np.where(np.arange(64)[:, None] // 12 % 5 == 0, 0, tensor),
+        "mirrored": tensor[..., ::-1],
+    }[case]
+    found = match(photo, tensor, "-o r.json", status=1)
+    assert not found["fits"] and found["largest_error"] > 0.2 and not Path("r.json").exists()
+
+
+def test_against_lists_where_a_set_differs(photo, photos, match, cli):
+    cli("build", photos, "-o right --preset ultralytics --size 64")
+    cli(
+        "build", photos, "-o wrong --preset ultralytics --size 64 --fill 0 --channels bgr --scale 1"
+    )
+    assert match(photo, PLAIN(photo), "--against right")["differences"] == []
+    assert match(photo, PLAIN(photo), "--against wrong", status=1)["differences"] == [
+        {"aspect": "fill", "set": "0", "inference": "114"},
+        {"aspect": "channels", "set": "bgr", "inference": "rgb"},
+        {"aspect": "values", "set": "pixel", "inference": "pixel * 1/255"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tensor", "words"),
+    [
+        (np.ones((2, 3, 16, 16)), "expected one image"),
+        (np.ones(1000), "expected one image"),
+        (np.zeros((3, 16, 16)), "one flat colour"),
+        (np.full((3, 16, 16), np.nan), "NaN"),
+    ],
+)
+def test_a_tensor_that_shows_nothing_is_refused(photo, match, tensor, words):
+    assert words in match(photo, tensor, status=1)["problems"][0]["message"]

@@ -1,0 +1,187 @@
+import io
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from drawing import ROOT, codes, contents, picture, ppm_bytes, save, sources_of
+from PIL import Image
+
+import calibprep as cp
+
+PIXELS = picture(0, 12, 10)
+GOOD = ppm_bytes(PIXELS)
+
+
+def png():
+    out = io.BytesIO()
+    Image.fromarray(PIXELS).save(out, "PNG")
+    return out.getvalue()
+
+
+def folder_of(count, side=(12, 10)):
+    Path("in").mkdir()
+    for n in range(count):
+        Path(f"in/{n:06d}.ppm").write_bytes(ppm_bytes(picture(n + 1, *side)))
+
+
+def repair(cli, outcome):
+    """Runs the command that ends the output, and gives its set."""
+    words = shlex.split(outcome.out.splitlines()[-1])
+    cli(words[1:])
+    return words[words.index("-o") + 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "code", "verdict"),
+    [
+        (ppm_bytes(picture(0, 13, 10)), "oversized", "unsafe"),
+        (ppm_bytes(picture(0, 10, 12)), "wrong-size", "unsafe"),
+        (b"P6\n0 0\n255\n", "zero-size", "invalid"),
+        (ppm_bytes(PIXELS, b"P6\n#\xff\n%d %d\n255\n"), "header-comment", "unsafe"),
+        (ppm_bytes(PIXELS, b"P6\n%d %d\n#c\n255\n"), "header-comment", "unsafe"),
+        (ppm_bytes(PIXELS // 3, b"P6\n%d %d\n100\n"), "bad-maxval", "unsafe"),
+        (ppm_bytes(PIXELS.astype(">u2"), b"P6\n%d %d\n65535\n"), "bad-maxval", "unsafe"),
+        (ppm_bytes(PIXELS[..., 0], b"P5\n%d %d\n255\n"), "not-p6", "unsafe"),
+        (b"P3\n1 1\n255\n1 2 3\n", "not-p6", "unsafe"),
+        (png(), "not-p6", "invalid"),
+        (b"", "not-p6", "invalid"),
+        (b"P6\n-1 5\n255\n", "bad-header", "invalid"),
+        (GOOD[:-1], "short-data", "invalid"),
+        (GOOD + GOOD, "surplus-data", "unsafe"),
+        (ppm_bytes(PIXELS, b"P6\r\n%d %d\r\n255\r\n"), "surplus-data", "invalid"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_fault_of_a_ppm_with_its_verdict(data, code, verdict):
+    folder_of(2)
+    Path("in/bad.ppm").write_bytes(data)
+    result = cp.validate("in")
+    (problem,) = result.problems
+    assert (result.ok, problem.file, problem.code) == (False, "bad.ppm", code)
+    assert verdict in problem.message
+
+
+def test_the_size_is_the_asked_one_or_else_the_commonest(cli):
+    folder_of(3)
+    assert "12x10 (the commonest size)" in cli("validate in").out
+    assert len(cp.validate("in", width=12, height=12).problems) == 3
+    assert cli("validate in --size 12x10 --json").json == {
+        "ok": True,
+        "problems": [],
+        "repair": None,
+    }
+
+
+def test_a_lists_missing_repeated_and_unlisted_entries():
+    folder_of(3)
+    Path("in/list.txt").write_text("000000\n000001.ppm\n000000\n000009\n")
+    found = [(p.severity, p.code, p.file) for p in cp.validate("in").problems]
+    assert found == [
+        ("error", "missing-file", "000009.ppm"),
+        ("warning", "repeated-entry", "000000.ppm"),
+        ("warning", "unlisted", "000002.ppm"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("listing", "expected", "shown"),
+    [
+        (b"000000\n000001\n", [], ""),
+        (b"000000\r\n000001\r\n", ["list-cr"], r"'000000\r'"),
+        (b"\xef\xbb\xbf000000\n000001\n", ["list-bom"], r"\xef\xbb\xbf"),
+        (b"000000\n\n000001\n", ["list-blank-line"], "line 2"),
+        (b"000000.ppm\n000001\n", ["list-name-length", "list-suffix"], "10 bytes long"),
+        (b"000000\xe2\x80\x8b\n000001\n", ["list-name-length"], r"\u200b"),
+        ("000000\n000001\n".encode("utf-16"), ["list-encoding"], "UTF-16"),
+        (None, ["missing-list"], "list.txt"),
+    ],
+)
+def test_the_ssd_samples_list_rules(cli, listing, expected, shown):
+    folder_of(2, (300, 300))
+    if listing:
+        Path("in/list.txt").write_bytes(listing)
+    assert cp.validate("in").problems == []
+    assert codes(cp.validate("in", target="tensorrt-ppm").problems) == ["few-images", *expected]
+    outcome = cli("validate in --for tensorrt-ppm", status=1 if expected else 0)
+    assert shown in outcome.out
+    if expected:
+        cli("validate --for tensorrt-ppm", repair(cli, outcome))
+
+
+def test_our_own_set_is_held_to_its_manifest(photos, cli):
+    cli(
+        "build",
+        photos,
+        "-o set --preset yolox --size 16 --format npy --batch-size 2 --count 6 --seed 5",
+    )
+    sound = contents("set")
+    Path("set/000000.npy").write_bytes(sound["000000.npy"][:-3] + b"\1" + sound["000000.npy"][-2:])
+    Path("set/000001.npy").unlink()
+    shutil.copy("set/000002.npy", "set/stray.npy")
+    found = [(problem.code, problem.file) for problem in cp.validate("set").problems]
+    assert sorted(found) == [
+        ("checksum-mismatch", "000000.npy"),
+        ("missing-file", "000001.npy"),
+        ("unlisted", "stray.npy"),
+    ]
+    command = cli("validate set --json", status=1).json["repair"]
+    cli(shlex.split(command.replace("SOURCE", shlex.quote(str(photos))))[1:])
+    assert contents("set-fixed") == sound
+
+
+def test_our_own_set_is_held_to_another_recipe(photos, cli):
+    cli("build", photos, "-o set --size 32 --scale 1/255 --format npy")
+    assert "padding-colour" in cli("validate set --preset ultralytics --size 32").out
+    assert "values pixel * 1/255, expected pixel" in cli("validate set --scale 1", status=1).out
+    assert "expected 640x640" not in cli("validate set --size 32").out
+
+
+def test_thousands_of_like_findings_are_grouped(cli):
+    Path("in").mkdir()
+    for n in range(2000):
+        Path(f"in/{n}.ppm").write_bytes(GOOD)
+    outcome = cli("validate in --size 30", status=1)
+    assert len(outcome.out.splitlines()) < 20 and "2,000 times" in outcome.out
+    problems = cli("validate in --size 30 --json", status=1).json["problems"]
+    assert len(problems) == 2000
+    assert list(problems[0]) == ["code", "severity", "file", "message", "hint"]
+
+
+def test_the_sample_folder_is_repaired_and_left_as_it_was(cli):
+    folder = shutil.copytree(ROOT / "sample_data/broken_ppm", Path("-it's $(broken)"))
+    before = contents(folder)
+    fixed = repair(cli, cli("validate", [f"./{folder}"], status=1))
+    assert cp.validate(fixed).problems == [] and len(sources_of(fixed)) == 6
+    assert contents(folder) == before
+
+
+def test_a_folder_converted_in_place_is_repaired_from_its_originals(cli):
+    for n in range(3):
+        save(picture(n), f"in/{n}.jpg")
+        save(picture(n, 30, 20), f"in/{n}.ppm")
+    fixed = repair(cli, cli("validate in --size 30", status=1))
+    assert sorted(sources_of(fixed)) == ["0.jpg", "1.jpg", "2.jpg"]
+
+
+def test_a_folder_of_photos_is_pointed_to_build(photos, cli):
+    assert "calibprep build" in cli("validate", photos, status=1).out
+
+
+def test_what_mogrify_makes_of_coco(real_photos, program, cli):
+    os.mkdir("in")
+    options = ["-path", "in", "-format", "ppm", "-resize", "300x300"]
+    subprocess.run([program("mogrify"), *options, *real_photos], check=True)
+    commented = {f"{path.stem}.ppm" for path in real_photos if "comment" in Image.open(path).info}
+    unusable = commented | {
+        p.name for p in Path("in").iterdir() if Image.open(p).size != (300, 300)
+    }
+    problems = cli("validate in --size 300x300 --json", status=1).json["problems"]
+    assert {problem["file"] for problem in problems} == unusable and len(unusable) == 122
+    assert {p["file"] for p in problems if p["code"] == "header-comment"} == commented
+    assert len(commented) == 7
+    fixed = repair(cli, cli("validate in --size 300x300", status=1))
+    cli("validate --for tensorrt-ppm", fixed)
+    assert len(sources_of(fixed)) == 123
