@@ -11,7 +11,7 @@ def write_images(folder, bright):
     images = np.array([picture(seed, 32, 32) // 5 for seed in range(COUNT)])
     images[:, 0, 0], images[:, 0, 1] = 0, 60
     if bright is not None:
-        images[bright, 8:24, 8:24] = 250
+        images[bright, 8:24, 8:24] = 250, 200, 150
     for number, pixels in enumerate(images):
         save(pixels, f"{folder}/{number}.png")
     return images

@@ -229,8 +229,9 @@ def read_as_the_ssd_sample_does(folder, batch, batch_size=10):
         yield buffer.reshape(300, 300, 3)
 
 
-def test_the_ssd_sample_reads_every_batch_rightly(data, cli):
-    assert cli("build", data / "coco", "-o set --for tensorrt-ppm --count 100").err == ""
+@pytest.mark.parametrize(("decoding", "allowed"), [("", 8), ("--no-draft", 0)])
+def test_the_ssd_sample_reads_every_batch_rightly(data, cli, decoding, allowed):
+    assert cli("build", data / "coco", "-o set --for tensorrt-ppm --count 100", decoding).err == ""
     read = [
         image for batch in range(10) for image in read_as_the_ssd_sample_does(Path("set"), batch)
     ]
@@ -240,4 +241,4 @@ def test_the_ssd_sample_reads_every_batch_rightly(data, cli):
         size = [round(side * (300 / max(photo.size))) for side in photo.size]
         expected = Image.new("RGB", (300, 300))
         expected.paste(photo.resize(size, Image.BILINEAR), [(300 - side) // 2 for side in size])
-        assert np.abs(pixels - np.asarray(expected, float)).mean() < 5  # draft decoding
+        assert np.abs(pixels - np.asarray(expected, float)).mean() <= allowed

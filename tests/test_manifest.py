@@ -27,6 +27,7 @@ def refusal():
 @pytest.mark.parametrize(
     "name", ["ppm", "npy", "png", "raw", "hailo", "tensorrt-batch", "onnx-test-data"]
 )
+@pytest.mark.filterwarnings("ignore:the mean 1 suits")
 def test_sets_of_format_version_1_open_whole(name):
     """They hold two 3x2 images whose pixels count up from 10 and from 100, as (BGR / 2 - 1)."""
     pixels = np.arange(18).reshape(2, 3, 3) + np.array([10, 100]).reshape(2, 1, 1, 1)

@@ -47,16 +47,49 @@ def test_every_preset_is_recovered(real_photos, match, name):
     assert cp.Recipe.load("r.json") == recipe
 
 
-def test_random_recipes_hold_on_a_second_photo(real_photos, match):
+def recovery(cli, inference, shown, second):
+    """Whether the recipe found from the `shown` photos holds on a second one.
+
+    If it does not, the right choice must be among those that were called undecided.
+    """
+    files = []
+    for number, photo in enumerate(shown):
+        np.save(f"{number}.npy", inference(photo))
+        files += [photo, f"{number}.npy"]
+    found = cli("match", files, "--json -o r.json").json
+    if np.allclose(cp.Recipe.load("r.json").apply(second), inference(second), atol=1e-4):
+        return True
+    truth = inference._asdict()
+    assert any(truth.get(key) in options[1:] for key, options in found["undecided"].items())
+    return False
+
+
+def test_random_recipes_hold_on_a_second_photo(real_photos, cli):
+    """With Ultralytics' rounding for letterboxes, and torchvision's for crops."""
     right = 0
     for seed in range(100):
-        inference, first, second = Inference.drawn(seed), real_photos[seed], real_photos[-1 - seed]
-        found = match(first, inference(first), "-o r.json")
-        if np.allclose(cp.Recipe.load("r.json").apply(second), inference(second), atol=1e-4):
-            right += 1
-        else:
-            print(seed, inference, found["recipe"], found["undecided"])
+        drawn = Inference.drawn(seed)
+        inference = drawn._replace(
+            rounding="floor" if drawn.fit == "crop" else "even", crop_rounding="even"
+        )
+        right += recovery(cli, inference, [real_photos[seed]], real_photos[-1 - seed])
+    print("recovered", right)
     assert right >= 95
+
+
+def test_random_roundings_are_recovered_or_said_to_be_undecided(real_photos, cli):
+    """Where two roundings agree on a photo, only a further photo can tell them apart."""
+    right = [0, 0]
+    for seed in range(100):
+        inference, second = Inference.drawn(seed), real_photos[-1 - seed]
+        holds = recovery(cli, inference, [real_photos[seed]], second)
+        right[0] += holds
+        if not holds:
+            others = [photo for photo in real_photos[seed : seed + 5] if photo != second]
+            holds = recovery(cli, inference, others[:4], second)
+        right[1] += holds
+    print("recovered from one photo, and from four", right)
+    assert right[1] >= 95
 
 
 def test_the_flags_and_the_file_build_the_same_set(photo, photos, cli):
@@ -65,7 +98,7 @@ def test_the_flags_and_the_file_build_the_same_set(photo, photos, cli):
         PLAIN._replace(fit="crop", crop_fraction=0.8, values=(255, [0.41, 0.5, 0.6], 0.27))(photo),
     )
     printed = cli("match photo.png t.npy -o r.json").out
-    assert "--crop-fraction 0.8 --scale 1/255 --mean 0.41,0.5,0.6 --std 0.27" in printed
+    assert "--crop-fraction 0.8 " in printed and "1/255 --mean 0.41,0.5,0.6 --std 0.27" in printed
     flags = next(line for line in printed.splitlines() if "flags" in line).split(None, 1)[1]
     cli("build", photos, "-o one", shlex.split(flags))
     cli("build", photos, "-o two --recipe r.json")
@@ -110,6 +143,15 @@ def test_what_no_recipe_gives_is_no_match(photo, match, case):
     }[case]
     found = match(photo, tensor, "-o r.json", status=1)
     assert not found["fits"] and found["largest_error"] > 0.2 and not Path("r.json").exists()
+
+
+def test_a_second_pair_settles_what_a_square_photo_leaves_open(photo, cli):
+    np.save("square.npy", PLAIN._replace(fill=(7, 7, 7))(save(picture(1, 100, 100), "square.png")))
+    np.save("photo.npy", PLAIN._replace(fill=(7, 7, 7))(photo))
+    found = cli("match square.png square.npy photo.png photo.npy --json").json
+    assert found["recipe"]["fill"] == [7, 7, 7] and "fit" not in found["undecided"]
+    np.save("photo.npy", PLAIN._replace(channels="bgr")(photo))
+    assert "no one recipe" in cli("match square.png square.npy photo.png photo.npy", status=1).out
 
 
 def test_against_lists_where_a_set_differs(photo, photos, match, cli):

@@ -172,6 +172,6 @@ def test_s3_fetches_only_the_chosen_images(photos, s3):
     cp.build("s3://bucket/photos", "remote", SMALL, count=3)
     cp.build(photos, "local", SMALL, count=3)
     assert contents("remote") == contents("local")
-    with pytest.raises(cp.CalibprepError, match="s3://other/x|holds no images"):
+    with pytest.raises(cp.CalibprepError, match="bucket does not exist"):
         cp.build("s3://other/x", "set", SMALL)
     assert sorted(re.findall(r"GET /bucket/photos/(\S+)", s3())) == sorted(sources_of("remote"))

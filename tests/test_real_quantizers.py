@@ -43,16 +43,23 @@ def test_onnx_runtime(values, method):
     assert input_scale(onnx.load("int8.onnx")) * 255 == pytest.approx(expected, abs=5e-4)
 
 
-def test_nncf(values, monkeypatch):
+@pytest.mark.parametrize("backend", ["openvino", "onnx"])
+def test_nncf(values, backend, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino_telemetry", None)
     nncf = pytest.importorskip("nncf")
     import onnx
+    import openvino
 
-    model = onnx.load(classifier("float.onnx", (2, 3, 32, 32)))
-    quantized = nncf.quantize(model, nncf.Dataset(cp.BatchStream("set")))
+    path, stream = classifier("float.onnx", (2, 3, 32, 32)), cp.BatchStream("set")
+    if backend == "onnx":
+        dataset = nncf.Dataset(feeders.feed_dicts(stream, "images"))
+        highest = input_scale(nncf.quantize(onnx.load(path), dataset)) * 255
+    else:
+        model = nncf.quantize(openvino.Core().read_model(path), nncf.Dataset(stream))
+        (fake_quantize,) = model.input().get_target_inputs()
+        highest = fake_quantize.get_node().input_value(2).get_node().data.item()
     # Its default range ends at the mean of each image's maximum.
-    expected = values.max(axis=(1, 2, 3)).mean()
-    assert input_scale(quantized) * 255 == pytest.approx(expected, rel=1e-4)
+    assert highest == pytest.approx(values.max(axis=(1, 2, 3)).mean(), rel=1e-4)
 
 
 def one_convolution_for_litert():
@@ -94,6 +101,7 @@ def one_convolution_for_litert():
     return bytearray(builder.Output())
 
 
+@pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
 def test_ai_edge_quantizer(values):
     tool = pytest.importorskip("ai_edge_quantizer")
     from ai_edge_litert.interpreter import Interpreter

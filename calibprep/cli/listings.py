@@ -7,7 +7,9 @@ from calibprep.cli.parsing import Command, Given
 def _presets(options: Given) -> int:
     """List the presets, and what each does.
 
-    calibprep build photos/ -o calib --preset yolox --size 416
+    Give one to build, validate or report:
+
+      calibprep build photos/ -o calib --preset yolox --size 416
     """
     from calibprep.recipes import presets
     from calibprep.recipes.description import canvas_in_words, values_in_words
@@ -27,7 +29,9 @@ def _presets(options: Given) -> int:
 def _targets(options: Given) -> int:
     """List the tools that `build --for` writes for.
 
-    calibprep build photos/ -o calib --preset yolov8 --for rknn
+    After the build, it prints the command for that tool:
+
+      calibprep build photos/ -o calib --preset yolov8 --for rknn
     """
     from calibprep.targets import table
 

@@ -26,7 +26,7 @@ def _match(options: Given) -> int:
     """Work out the recipe from your inference code's own tensor.
 
     In that code, np.save what the model gets for one photo. Take a colour photo that is larger
-    than the tensor and of another shape.
+    than the tensor and of another shape. Further pairs settle what one photo cannot decide.
 
       calibprep match dog.jpg tensor.npy -o recipe.json
       calibprep match dog.jpg tensor.npy --against calib
@@ -36,12 +36,12 @@ def _match(options: Given) -> int:
     from calibprep.recipes.description import as_flags
     from calibprep.recipes.recipe import Recipe, fields_of
 
-    image, tensor, output, against = (
-        options[key] for key in ("image", "tensor", "output", "against")
-    )
-    if output and Path(output).resolve() in (Path(image).resolve(), Path(tensor).resolve()):
+    files, output, against = options["files"], options["output"], options["against"]
+    if len(files) % 2:
+        raise UsageError("each photo needs its tensor", "Give IMAGE TENSOR.npy, once or more.")
+    if output and Path(output).resolve() in [Path(file).resolve() for file in files]:
         raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
-    evidence = Evidence(image, tensor)
+    evidence = [Evidence(*files[at : at + 2]) for at in range(0, len(files), 2)]
     built = Recipe.load(against) if against is not None else None
     found = matching.match(evidence)
     departures = found.against(built, evidence) if built else []
@@ -61,7 +61,7 @@ def _match(options: Given) -> int:
             terminal.say(f"{against} differs from {'inference' if found.fits else 'the nearest'}:")
             terminal.say(*(f"  {a}: the set has {s}, inference has {i}" for a, s, i in departures))
         elif built and found.fits:
-            terminal.say(f"The recipe of {against} gives the same tensor for this photo.")
+            terminal.say(f"The recipe of {against} gives the same tensor as inference.")
     return 0 if is_fine else 1
 
 
@@ -77,7 +77,7 @@ def _lines(found: "Match") -> Iterator[str]:
         yield f"  preset  {found.preset}"
     yield f"  error   at most {found.largest_error:.3f} pixel levels, mean {found.mean_error:.3f}"
     if found.undecided:
-        yield "This photo cannot decide:"
+        yield "Undecided, until you add another photo and its tensor:"
     for aspect, values in found.undecided.items():
         advice = _ADVICE.get(aspect, _ONE_PIXEL if "rounding" in aspect else _ADVICE["fit"])
         yield f"  {aspect}: {' or '.join(values)} ({advice})"
@@ -89,4 +89,4 @@ _OPTIONS = [
     Option("--against", "SET", "List where this set's recipe differs, and exit 1 if it does."),
     JSON,
 ]
-MATCH = Command(_match, {"image": "IMAGE", "tensor": "TENSOR.npy"}, {"Options": _OPTIONS})
+MATCH = Command(_match, {"files": "IMAGE TENSOR.npy..."}, {"Options": _OPTIONS})

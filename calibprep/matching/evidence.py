@@ -1,6 +1,7 @@
 """The photo and the tensor that a recipe has to connect."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,9 @@ from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.inventory.contents import DataFile, layout_of, size_of
 from calibprep.problems import DataError, StrPath, UsageError, dimensions
-from calibprep.recipes.canvas import fit_picture
+from calibprep.recipes.canvas import fit_picture, fit_pixels
 from calibprep.recipes.fields import MAX_SIDE
-from calibprep.recipes.geometry import Placement
+from calibprep.recipes.geometry import Placement, place
 from calibprep.recipes.recipe import Recipe, open_for
 from calibprep.recipes.values import DTYPES, channels_last, dtype_of, to_tensor
 from calibprep.text import read_bytes
@@ -25,6 +26,7 @@ class Evidence:
             if not os.path.isfile(path):
                 raise UsageError("no such file", "Give a photo, then its NPY tensor.", path)
         self.notes: list[str] = []
+        self._verdicts: dict[tuple[Recipe, Placement], bool] = {}
         array = self._read_tensor(Path(tensor))
         layout = layout_of(array.shape)
         width, height = size_of(array.shape, layout)
@@ -57,14 +59,30 @@ class Evidence:
 
     def errors(self, recipe: Recipe) -> Array:
         """How far each value of the recipe's tensor is from ours, in pixel levels."""
-        canvas = fit_picture(recipe, open_for(recipe, self._photo))[0]
+        if recipe.draft or recipe.source_range or not self._is_jpeg:  # these decode differently
+            canvas = fit_picture(recipe, open_for(recipe, self._photo))[0]
+        else:
+            canvas = fit_pixels(recipe, self.pixels, place(recipe, *self.pixels.shape[1::-1]))
         gap = np.abs(channels_last(to_tensor(recipe, canvas), recipe.layout) - self.values)
         levels: Array = gap * np.array(recipe.std) / (recipe.scale or 1)
         return levels
 
     def fits(self, recipe: Recipe) -> bool:
-        same_form = (recipe.shape, dtype_of(recipe)) == (self.blank_recipe.shape, self.dtype)
-        return same_form and bool(self.errors(recipe).max() <= self.tolerance)
+        if (recipe.shape, dtype_of(recipe)) != (self.blank_recipe.shape, self.dtype):
+            return False
+        # Many geometries put the photo in one place, and the verdict is the same for them all.
+        plain = replace(
+            recipe,
+            fit="stretch",
+            anchor="center",
+            rounding="even",
+            crop_fraction=1,
+            crop_rounding="floor",
+        )
+        key = plain, place(recipe, *self.pixels.shape[1::-1])
+        if key not in self._verdicts:
+            self._verdicts[key] = bool(self.errors(recipe).max() <= self.tolerance)
+        return self._verdicts[key]
 
     def _read_tensor(self, path: Path) -> Array:
         file = DataFile(str(path), path, "npy")

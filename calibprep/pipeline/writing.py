@@ -51,7 +51,7 @@ class Writer:
         task_bytes = 2 * MIB if per_file == 1 else CANVAS_BUDGET // 4
         self._task_size = max(1, min(_MOST_IN_A_TASK, task_bytes // canvas_bytes))
         self._most_tasks = max(
-            1, min(2 * workers, CANVAS_BUDGET // (self._task_size * canvas_bytes))
+            1, min(workers + 1, CANVAS_BUDGET // (self._task_size * canvas_bytes))
         )
         self._files: list[_DataFile] = []
         self._waiting: list[tuple[_DataFile, Array]] = []

@@ -53,6 +53,10 @@ def open_tar(path: Path) -> Source:
             if is_image(name, lambda _: (archive.extractfile(member) or io.BytesIO(), 0)):  # noqa: B023
                 members[name] = member
                 listed.append(name)
+        # tarfile takes a cut or damaged header for the end, which is really a block of zeros.
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise tarfile.ReadError("it has no end marker")
 
     def scan(wanted: set[str]) -> Iterator[tuple[str, bytes]]:
         with _unpacking(path), tarfile.open(path) as archive:

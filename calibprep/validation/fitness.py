@@ -31,8 +31,8 @@ def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
 
 def stored_recipe(inventory: Inventory, expected: Expected) -> Recipe | None:
     """The recipe that should have given the stored values, if they are known."""
-    if inventory.manifest:
-        return inventory.manifest.stored_recipe
+    if inventory.manifest:  # its padding is known, so it is not judged from the pixels
+        return replace(inventory.manifest.stored_recipe, fit="stretch")
     recipe = intended_recipe(inventory, expected)
     if not expected.fields.keys() & {"fit", "fill"}:  # nothing is known of the padding
         recipe = replace(recipe, fit="stretch")
