@@ -20,13 +20,6 @@ def reserve(descriptor: int, start: int, length: int) -> None:
     _function("fallocate64")(descriptor, keep_size, ctypes.c_int64(start), ctypes.c_int64(length))
 
 
-def keep_freed_memory() -> None:
-    """glibc hands each freed image back to the system, and faults the next one in page by page."""
-    trim_threshold, mmap_threshold = -1, -3
-    _function("mallopt")(trim_threshold, 64 << 20)
-    _function("mallopt")(mmap_threshold, 16 << 20)
-
-
 @cache
 def _function(name: str) -> Any:
     library = ctypes.CDLL(None) if sys.platform == "linux" else None

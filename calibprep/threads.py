@@ -4,9 +4,10 @@ import math
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,6 +29,9 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 @contextmanager
 def thread_pool(workers: int) -> Iterator[Executor]:
+    # Once glibc has freed a block this large, it keeps freed images for reuse, instead of handing
+    # each back to the system and faulting the next one in page by page.
+    bytes(16 << 20)
     pool = ThreadPoolExecutor(workers, thread_name_prefix="calibprep")
     try:
         yield pool
@@ -40,30 +44,53 @@ def map_in_order(
     work: Callable[[Item], Result],
     items: Iterable[Item],
     ahead: Callable[[], int],
-) -> Generator[Result, None, None]:
-    """Like `pool.map`, with at most `ahead()` items started and not yet taken."""
-    waiting: deque[Future[Result]] = deque()
-    remaining = iter(items)
+    workers: int,
+) -> Iterator[Result]:
+    """Like `pool.map`, with at most `ahead()` items started and not yet taken.
+
+    Items go out several at a time, as each hand-over between threads stalls all the others.
+    """
+
+    def work_through(share: list[Item]) -> tuple[list[Result], Exception | None]:
+        results = []
+        try:
+            for item in share:
+                results.append(work(item))
+        except Exception as cause:  # raised in its turn
+            return results, cause
+        return results, None
+
+    waiting: deque[Future[tuple[list[Result], Exception | None]]] = deque()
+    remaining, started = iter(items), 0
     while True:
-        for _, item in zip(range(ahead() - len(waiting)), remaining, strict=False):
-            waiting.append(pool.submit(work, item))
+        size = max(1, ahead() // (2 * workers))
+        while started + size <= ahead() and (share := list(islice(remaining, size))):
+            waiting.append(pool.submit(work_through, share))
+            started += len(share)
         if not waiting:
             return
-        if not waiting[0].done():  # sleep through several results: each waking stalls a worker
-            waiting[len(waiting) // 2].exception()
-        yield waiting.popleft().result()
+        results, failure = waiting.popleft().result()
+        started -= len(results)
+        yield from results
+        if failure:
+            raise failure
 
 
 class Budget:
     """Bytes that threads may hold at once. A claim larger than the whole runs alone."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, workers: int) -> None:
+        self._fair_share = total // workers
         self._total = self._free = total
         self._changed = threading.Condition()
 
+    def claim(self, size: int) -> AbstractContextManager[None]:
+        if size <= self._fair_share // 4:  # all of these together add a quarter at most
+            return nullcontext()
+        return self._holding(min(size, self._total))
+
     @contextmanager
-    def claim(self, size: int) -> Iterator[None]:
-        size = min(size, self._total)
+    def _holding(self, size: int) -> Iterator[None]:
         with self._changed:
             while self._free < size:
                 self._changed.wait()

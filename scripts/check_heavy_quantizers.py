@@ -109,7 +109,9 @@ def main(folder, *names):
         subprocess.run([*pip, "torch==2.13.0", *needs.split(), "-e", ROOT], check=True)
         subprocess.run([*pip, "--no-deps", package], check=True)
         settings = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
-        subprocess.run([python, Path(__file__).resolve(), "--inside", name], env=settings, check=True)
+        subprocess.run(
+            [python, Path(__file__).resolve(), "--inside", name], env=settings, check=True
+        )
 
 
 if __name__ == "__main__":

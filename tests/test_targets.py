@@ -67,6 +67,7 @@ def test_rknn_normalises_once(built):
     printed, tensors = built("rknn")
     bgr = np.array([cv2.imread(f"set/{line}") for line in lines()])
     mean, std = (numbers(printed, rf"{name}_values=\[\[(.*?)\]") for name in ("mean", "std"))
+    assert "mean_values=[[51.0,102.0,153.0]]" in printed  # it refuses a mix of int and float
     assert "quant_img_RGB2BGR=True" in printed and close((bgr - mean) / std, tensors)
 
 

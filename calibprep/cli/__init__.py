@@ -5,7 +5,6 @@ import os
 import sys
 import warnings
 
-from calibprep import linux
 from calibprep.cli import build, listings, match, quantize, report, terminal, validate
 from calibprep.cli.parsing import Command, parse
 from calibprep.problems import CalibprepError, CalibprepWarning, UsageError, one_of
@@ -79,7 +78,6 @@ def _prepare_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     gc.set_threshold(50_000)  # the imports alone would start some 150 collections
-    linux.keep_freed_memory()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

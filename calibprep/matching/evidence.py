@@ -60,10 +60,12 @@ class Evidence:
     def errors(self, recipe: Recipe) -> Array:
         """How far each value of the recipe's tensor is from ours, in pixel levels."""
         if recipe.draft or recipe.source_range or not self._is_jpeg:  # these decode differently
-            canvas = fit_picture(recipe, open_for(recipe, self._photo))[0]
+            fitted = fit_picture(recipe, open_for(recipe, self._photo))
         else:
-            canvas = fit_pixels(recipe, self.pixels, place(recipe, *self.pixels.shape[1::-1]))
-        gap = np.abs(channels_last(to_tensor(recipe, canvas), recipe.layout) - self.values)
+            fitted = fit_pixels(recipe, self.pixels, place(recipe, *self.pixels.shape[1::-1]))
+        gap = np.abs(
+            channels_last(to_tensor(recipe, fitted.canvas(recipe)), recipe.layout) - self.values
+        )
         levels: Array = gap * np.array(recipe.std) / (recipe.scale or 1)
         return levels
 

@@ -40,7 +40,7 @@ def _trials(evidence: Evidence) -> list[_Trial]:
         window = visible_window(placement, base.width, base.height)
         for draft, pixels in evidence.decodings(placement).items():
             for filter in FILTERS:
-                shown = fit_pixels(replace(base, filter=filter), pixels, placement)[window]
+                shown = fit_pixels(replace(base, filter=filter), pixels, placement).shown
                 for order in orders:
                     line = fit_line(in_channel_order(shown, order), evidence.values[window])
                     fields = {"draft": draft, "filter": filter, "channels": order}

@@ -80,7 +80,7 @@ def build(
         writer = Writer(staging, tool, stored, per_file, pool, chosen.workers)
         tally = _Tally(stored, chosen.batch_size)
         for loaded in picker.pick(pool, progress):
-            tally.add(loaded, writer.add(loaded.canvas))
+            tally.add(loaded, writer.add(loaded.fitted))
         count = picker.finish()
         files, checksums = writer.finish(count)
         images = tally.images[:count]
@@ -131,13 +131,14 @@ class _Tally:
         self._is_full_range = False
 
     def add(self, loaded: Loaded, file: str) -> None:
-        at = loaded.placement
+        at = loaded.fitted.placement
         box = manifest.Box(at.x, at.y, at.width, at.height)
         size = at.source_width, at.source_height
         self.images.append(manifest.Image(loaded.name, *size, file, box, loaded.source_hash, ""))
-        self.likeness.add(loaded.canvas)
+        self.likeness.add(loaded.fitted.shown)
         if not self._is_full_range:
-            low, high = extremes(in_channel_order(loaded.canvas, self._stored.channels))
+            canvas = loaded.fitted.canvas(self._stored)
+            low, high = extremes(in_channel_order(canvas, self._stored.channels))
             low, high = np.minimum(low, self._levels[0]), np.maximum(high, self._levels[1])
             self._levels = np.array([low, high])
             self._is_full_range = low.max() == 0 and high.min() == 255

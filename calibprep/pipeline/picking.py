@@ -11,7 +11,6 @@ from calibprep.audit.frames import blank_warning, blankness
 from calibprep.pipeline.loading import Loaded, Loader
 from calibprep.pipeline.options import MAX_COUNT
 from calibprep.problems import CalibprepError, DataError, Problem, counted, warning
-from calibprep.recipes.geometry import visible_window
 from calibprep.threads import map_in_order
 
 Progress = Callable[[int, int], object]
@@ -64,7 +63,9 @@ class Picker:
 
         select, seed = self._options.select, self._options.seed
         for names in selection.rounds(self._source, self._names, select, seed, self._used):
-            yield from map_in_order(pool, self._try, self._prefetched(names), ahead)
+            yield from map_in_order(
+                pool, self._try, self._prefetched(names), ahead, self._options.workers
+            )
             if not ahead():
                 return
 
@@ -87,12 +88,11 @@ class Picker:
             if cause.problem.code == "write-failed":
                 raise
             return cause.problem
-        height, width = loaded.canvas.shape[:2]
-        if blank := blankness(loaded.canvas[visible_window(loaded.placement, width, height)]):
+        if blank := blankness(loaded.fitted.shown):
             if not self._options.keep_blank:
                 causes = "".join(f" (it {note.message})" for note in loaded.warnings)
                 return warning("blank", name, f"is {blank}{causes}", "--keep-blank keeps it.")
-            loaded.warnings.append(blank_warning(name, loaded.canvas))
+            loaded.warnings.append(blank_warning(name, loaded.fitted.canvas(self._loader.recipe)))
         return loaded
 
     def _skip(self, problem: Problem) -> None:

@@ -1,4 +1,4 @@
-"""Turns canvases into data files, on the pool's threads."""
+"""Turns fitted images into data files, on the pool's threads."""
 
 import os
 from collections import deque
@@ -14,6 +14,7 @@ from calibprep.formats import FORMATS
 from calibprep.formats.header import Array
 from calibprep.manifest import File
 from calibprep.pipeline.loading import CANVAS_BUDGET
+from calibprep.recipes.canvas import Fitted
 from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import dtype_of, tensor_bytes, to_tensor
 from calibprep.targets.rules import file_name
@@ -54,17 +55,17 @@ class Writer:
             1, min(workers + 1, CANVAS_BUDGET // (self._task_size * canvas_bytes))
         )
         self._files: list[_DataFile] = []
-        self._waiting: list[tuple[_DataFile, Array]] = []
+        self._waiting: list[tuple[_DataFile, Fitted]] = []
         self._tasks: deque[Future[None]] = deque()
         self._unfinished: Future[None] | None = None
         self._buffers: list[Array] = []
         self._count = 0
 
-    def add(self, canvas: Array) -> str:
+    def add(self, fitted: Fitted) -> str:
         """Queue one image, and say which file it goes into."""
         if self._is_between_files():
             self._files.append(_DataFile(file_name(self._target, len(self._files))))
-        self._waiting.append((self._files[-1], canvas))
+        self._waiting.append((self._files[-1], fitted))
         self._count += 1
         ends_a_batch = self._per_file != 1 and self._is_between_files()
         if len(self._waiting) == self._task_size or ends_a_batch:
@@ -96,7 +97,7 @@ class Writer:
         self._tasks.append(task)
         self._waiting, self._unfinished = [], None if self._is_between_files() else task
 
-    def _write(self, images: list[tuple[_DataFile, Array]], before: Future[None] | None) -> None:
+    def _write(self, images: list[tuple[_DataFile, Fitted]], before: Future[None] | None) -> None:
         if before:
             before.result()
         try:
@@ -105,7 +106,8 @@ class Writer:
             buffer = np.empty(_HEADER_ROOM + tensor_bytes(self._stored), np.uint8)
             buffer[_HEADER_ROOM - len(self._file_header) : _HEADER_ROOM] = list(self._file_header)
         tensor = buffer[_HEADER_ROOM:].view(dtype_of(self._stored)).reshape(self._stored.shape)
-        for file, canvas in images:
+        for file, fitted in images:
+            canvas = fitted.canvas(self._stored)
             header = b"" if file.image_checksums else self._file_header
             file.image_checksums.append(checksum(to_tensor(self._stored, canvas, tensor)))
             encode = self._format.encode

@@ -108,7 +108,7 @@ def _unseen_batches(stream: BatchStream, given: Any, stack: ExitStack) -> Iterat
     picker = Picker(Loader(source, recipe, options))
     picker.wanted = min(len(source.names), len(seen) + MOST_CHECKED + stream.batch_size)
     picked = picker.pick(stack.enter_context(thread_pool(options.workers)), None)
-    tensors = (to_tensor(recipe, loaded.canvas) for loaded in picked)
+    tensors = (to_tensor(recipe, loaded.fitted.canvas(recipe)) for loaded in picked)
     unseen = (tensor for tensor in tensors if checksum(tensor) not in seen)
     while len(batch := list(islice(unseen, stream.batch_size))) == stream.batch_size:
         yield np.stack(batch)

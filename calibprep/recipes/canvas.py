@@ -1,7 +1,7 @@
 """The one route from an image to its canvas."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,28 +14,45 @@ if TYPE_CHECKING:
     from calibprep.recipes.recipe import Recipe
 
 
-def fit_picture(recipe: "Recipe", picture: Picture) -> tuple[Array, Placement]:
+class Fitted(NamedTuple):
+    """The part of a resized image that the canvas shows. It is padded only when it is used."""
+
+    shown: Array
+    placement: Placement
+
+    def is_padded(self, recipe: "Recipe") -> bool:
+        return self.shown.shape[:2] != (recipe.height, recipe.width)
+
+    def canvas(self, recipe: "Recipe") -> Array:
+        """H x W x 3 RGB."""
+        if not self.is_padded(recipe):
+            return self.shown
+        canvas = np.empty((recipe.height, recipe.width, 3), np.uint8)
+        canvas[:] = _filled_row(recipe.fill, recipe.width)
+        canvas[visible_window(self.placement, recipe.width, recipe.height)] = self.shown
+        return canvas
+
+
+def fit_picture(recipe: "Recipe", picture: Picture) -> Fitted:
     size = picture.upright_size
     placement = place(recipe, *size)
     pixels = picture.pixels((placement.width, placement.height) if recipe.draft else None)
     if picture.upright_size != size:
         placement = place(recipe, *picture.upright_size)
-    return fit_pixels(recipe, pixels, placement), placement
+    return fit_pixels(recipe, pixels, placement)
 
 
-def fit_pixels(recipe: "Recipe", pixels: Array, placement: Placement) -> Array:
-    """A new H x W x 3 RGB canvas."""
+def fit_pixels(recipe: "Recipe", pixels: Array, placement: Placement) -> Fitted:
     rows, columns = visible_window(placement, recipe.width, recipe.height)
-    canvas = np.empty((recipe.height, recipe.width, 3), np.uint8)
-    canvas[:] = _filled_row(recipe.fill, recipe.width)
-    canvas[rows, columns] = resize(
+    shown = resize(
         pixels,
         (placement.width, placement.height),
         recipe.filter,
         slice(rows.start - placement.y, rows.stop - placement.y),
         slice(columns.start - placement.x, columns.stop - placement.x),
     )
-    return canvas
+    is_cropped = shown.shape[:2] != (placement.height, placement.width)
+    return Fitted(shown.copy() if is_cropped else shown, placement)  # which lets the rest go
 
 
 @lru_cache(maxsize=8)

@@ -14,7 +14,7 @@ from calibprep.files import write_whole
 from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.problems import DataError, StrPath, UsageError, dimensions, nearest, warn
-from calibprep.recipes.canvas import fit_picture, fit_pixels
+from calibprep.recipes.canvas import Fitted, fit_picture, fit_pixels
 from calibprep.recipes.description import doubts
 from calibprep.recipes.fields import canonical
 from calibprep.recipes.geometry import Placement, place
@@ -104,12 +104,11 @@ class Recipe:
     def apply_with_placement(self, image: StrPath | Array) -> tuple[Array, Placement]:
         """The tensor, and the placement that maps the model's boxes back to the image."""
         if isinstance(image, str | os.PathLike):
-            canvas, placement = _fit_file(self, image)
+            fitted = _fit_file(self, image)
         else:
             pixels = _checked_pixels(image)
-            placement = place(self, pixels.shape[1], pixels.shape[0])
-            canvas = fit_pixels(self, pixels, placement)
-        return to_tensor(self, canvas), placement
+            fitted = fit_pixels(self, pixels, place(self, pixels.shape[1], pixels.shape[0]))
+        return to_tensor(self, fitted.canvas(self)), fitted.placement
 
 
 def combine(base: dict[str, Any], overrides: dict[str, Any], file: StrPath = "") -> Recipe:
@@ -152,7 +151,7 @@ def open_for(recipe: Recipe, data: bytes, *limits: int) -> Picture:
     return decoding.open_picture(data, Settings(recipe.fill, recipe.source_range), *limits)
 
 
-def _fit_file(recipe: Recipe, path: StrPath) -> tuple[Array, Placement]:
+def _fit_file(recipe: Recipe, path: StrPath) -> Fitted:
     try:
         picture = open_for(recipe, read_bytes(path, MAX_FILE_BYTES))
         fitted = fit_picture(recipe, picture)

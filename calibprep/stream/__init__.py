@@ -125,5 +125,7 @@ class BatchStream:
         with thread_pool(images.workers) as pool:  # it starts no thread until it is used
             filled: Iterator[tuple[Array, int]] = map(fill, slots())
             if images.workers > 1:
-                filled = map_in_order(pool, fill, slots(), lambda: images.most_in_flight)
+                filled = map_in_order(
+                    pool, fill, slots(), lambda: images.most_in_flight, images.workers
+                )
             yield from (batch for batch, index in filled if index % size == size - 1)

@@ -38,7 +38,7 @@ def live_images(given: Any, recipe: Recipe, options: Options, progress: Progress
         if loaded.source_hash != source_hash:
             message = "has changed since the stream was opened"
             raise DataError("checksum-mismatch", name, message, "Open the stream again.")
-        to_tensor(recipe, loaded.canvas, out)
+        to_tensor(recipe, loaded.fitted.canvas(recipe), out)
 
     warnings = doubts(recipe) + picker.warnings
     if skipped := picker.skipped:

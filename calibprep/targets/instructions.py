@@ -66,12 +66,17 @@ def _in_pixel_units(recipe: Recipe) -> dict[str, str]:
             "first_norm": "1/STD",
         }
     scale = recipe.scale or 1
-    mean = [f"{mean / scale:.9g}" for mean in recipe.mean]
-    norm = [f"{scale / std:.9g}" for std in recipe.std]
+    mean = [_decimal(mean / scale) for mean in recipe.mean]
+    norm = [_decimal(scale / std) for std in recipe.std]
     return {
         "mean": ",".join(mean),
         "offsets": ";".join(mean),
-        "std": ",".join(f"{std / scale:.9g}" for std in recipe.std),
+        "std": ",".join(_decimal(std / scale) for std in recipe.std),
         "norm": ",".join(norm),
         "first_norm": norm[0],
     }
+
+
+def _decimal(number: float) -> str:
+    """Always with a point: RKNN refuses a list that mixes whole numbers and floats."""
+    return repr(float(f"{number:.9g}"))
