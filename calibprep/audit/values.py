@@ -78,7 +78,7 @@ def _likely_cause(m: Measure, recipe: Recipe) -> str:
     wants_pixels = (recipe.scale or 1) == 1
     once = "divided by 255, which this recipe is not"
     mistakes: list[tuple[str, Array]] = [
-        ("not normalised: these are pixels of 0..255", pixels),
+        ("not normalised", pixels),
         ("mean and std are missing" if normalises else once, pixels / 255),
         (once if wants_pixels else "divided by 255 twice", value_of(recipe, pixels / 255)),
         ("divided by 255 twice", pixels / 255 / 255),

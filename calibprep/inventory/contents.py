@@ -145,6 +145,10 @@ def size_of(shape: Shape, layout: str) -> tuple[int, int]:
     return width, height
 
 
+def channels_of(shape: Shape, layout: str) -> int:
+    return shape[0 if layout == "nchw" else 2]
+
+
 def layout_of(shape: Shape) -> str:
     return "nhwc" if shape[2] in (1, 3, 4) and shape[0] not in (1, 3) else "nchw"
 

@@ -11,7 +11,14 @@ import numpy as np
 from calibprep.formats import FORMATS
 from calibprep.formats.header import Header, Shape
 from calibprep.inventory.comparing import compare
-from calibprep.inventory.contents import DataFile, Expected, Inventory, layout_of, size_of
+from calibprep.inventory.contents import (
+    DataFile,
+    Expected,
+    Inventory,
+    channels_of,
+    layout_of,
+    size_of,
+)
 from calibprep.inventory.listing import files_in, follow_list
 from calibprep.problems import DataError, Problem, UsageError, error, shell_path, some
 from calibprep.sources.lists import read_list
@@ -100,7 +107,7 @@ def _settle(root: Path, format: str, files: list[DataFile], expected: Expected) 
     dtype = _commonest(dtype for _, dtype in parsed) or "uint8"
     layout = "nhwc" if FORMATS[format].is_picture else layout_of(usual or (3, 0, 0))
     size = expected.size or (size_of(usual, layout) if usual else (0, 0))
-    channels = usual[0 if layout == "nchw" else 2] if usual else 3
+    channels = channels_of(usual, layout) if usual else 3
     if not FORMATS[format].is_picture:
         layout, channels = _layout(expected) or layout, _channel_count(expected) or channels
         if not expected.target or expected.target.normalises == "data":

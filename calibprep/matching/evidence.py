@@ -8,7 +8,7 @@ import numpy as np
 
 from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.inventory.contents import DataFile, layout_of, size_of
+from calibprep.inventory.contents import DataFile, channels_of, layout_of, size_of
 from calibprep.problems import DataError, StrPath, UsageError, dimensions
 from calibprep.recipes.canvas import fit_picture, fit_pixels
 from calibprep.recipes.fields import MAX_SIDE
@@ -92,7 +92,7 @@ class Evidence:
             raise DataError(problems[0].code, path, problems[0].message, _SAVE_HINT)
         assert file.header
         layout = layout_of(file.shape)
-        channels, size = file.shape[0 if layout == "nchw" else 2], size_of(file.shape, layout)
+        channels, size = channels_of(file.shape, layout), size_of(file.shape, layout)
         if file.count != 1 or channels not in (1, 3) or not 8 <= min(size) <= max(size) <= MAX_SIDE:
             message = f"is {dimensions(file.header.shape)}, expected one image of 1 or 3 channels"
             raise DataError("wrong-shape", path, message, _SAVE_HINT)

@@ -39,8 +39,8 @@ def figure(picture: Image.Image | None, caption: str) -> str:
 
 
 def table(rows: Sequence[Iterable[object]]) -> str:
-    cells = ("".join(f"<td>{text(cell)}</td>" for cell in row) for row in rows[:_MOST_ROWS])
-    return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>{_rest(rows)}"
+    cells = (" ".join(f"<span>{text(cell)}</span>" for cell in row) for row in rows[:_MOST_ROWS])
+    return f'<ul class="rows">{"".join(f"<li>{row}</li>" for row in cells)}</ul>{_rest(rows)}'
 
 
 def bars(counts: Sequence[tuple[str, int]]) -> str:

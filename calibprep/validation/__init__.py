@@ -32,8 +32,9 @@ class Validation:
         if not errors:
             return f"OK, with {warnings}" if self.problems else "OK: no problem found"
         files = {problem.file for problem in errors} - {""}
+        others = f", and {warnings}" if len(errors) < len(self.problems) else ""
         where = f" in {counted(len(files), 'file')}" if files else ""
-        return f"Not usable: {counted(len(errors), 'error')}{where}, and {warnings}"
+        return f"Not usable: {counted(len(errors), 'error')}{where}{others}"
 
 
 def validate(

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from calibprep.formats import FORMATS
-from calibprep.inventory.contents import Expected, Inventory
+from calibprep.inventory.contents import Expected, Inventory, channels_of
 from calibprep.inventory.own import surrounding_problems
 from calibprep.problems import DataError, Problem, UsageError, counted, error, warning
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
@@ -24,7 +24,7 @@ def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
     width, height = (min(max(side, 1), MAX_SIDE) for side in inventory.size)
     base: dict[str, object] = {"width": width, "height": height}
     if not FORMATS[inventory.format].is_picture:
-        is_grey = inventory.shape[0 if inventory.layout == "nchw" else 2] == 1
+        is_grey = channels_of(inventory.shape, inventory.layout) == 1
         base |= {"layout": inventory.layout, "channels": "gray" if is_grey else "rgb"}
     return combine(base, _without_bare_dtype(expected.fields))
 

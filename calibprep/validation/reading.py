@@ -1,42 +1,44 @@
 """Reads every image once: checksums, and the audit of its values."""
 
-import numpy as np
+from collections.abc import Iterator
 
 from calibprep.audit import values
-from calibprep.audit.frames import Likeness, duplicate_warnings
+from calibprep.audit.frames import Likeness, Place, duplicate_warnings
 from calibprep.audit.measuring import Measure, measure
 from calibprep.files import checksum, file_checksum
-from calibprep.inventory.contents import DataFile, Inventory, layout_of
+from calibprep.formats import FORMATS
+from calibprep.formats.header import Array
+from calibprep.inventory.contents import DataFile, Inventory, channels_of, layout_of
+from calibprep.manifest import File
 from calibprep.pipeline.picking import Progress
 from calibprep.problems import DataError, Problem, error, reading
 from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import channels_last
+from calibprep.threads import map_in_order, thread_pool, usable_cores
+
+_Image = tuple[Place, Array, str]  # with its layout
+_MOST_WORKERS = 4
 
 
 def content_problems(
     inventory: Inventory, recipe: Recipe | None, progress: Progress | None
 ) -> list[Problem]:
-    problems = _changed_files(inventory)
-    measures: list[Measure] = []
-    checksums, likeness = [], Likeness()
-    total = sum(file.count for file in inventory.files)
-    for file in (file for file in inventory.files if file.is_readable):
-        layout = layout_in(file, inventory)
-        try:
-            for index, image in enumerate(file.images()):
-                place = file.name, index if file.count > 1 else None
-                measures.append(measure(place, image, layout))
-                checksums.append(checksum(image))
-                likeness.add(channels_last(image, layout))
-                if progress:
-                    progress(len(measures), total)
-        except DataError as cause:
-            problems.append(DataError.of(cause.problem, file.name).problem)
-    channel_count = (
-        len(recipe.mean) if recipe else inventory.shape[0 if inventory.layout == "nchw" else 2]
-    )
-    problems += values.judge([m for m in measures if np.size(m.low) == channel_count], recipe)
-    if not inventory.manifest and inventory.format not in ("ppm", "png"):
+    problems: list[Problem] = []
+    measures, checksums, likeness = [], [], Likeness()
+    total, workers = sum(file.count for file in inventory.files), min(usable_cores(), _MOST_WORKERS)
+    with thread_pool(workers) as pool:
+        images = _images(inventory, problems)
+        for found, mark, image in map_in_order(pool, _study, images, lambda: 2 * workers, workers):
+            measures.append(found)
+            checksums.append(mark)
+            likeness.add(image)
+            if progress:
+                progress(len(measures), total)
+        entries = inventory.manifest.files if inventory.manifest else []
+        problems += filter(None, pool.map(lambda entry: _change(inventory, entry), entries))
+    channels = len(recipe.mean) if recipe else channels_of(inventory.shape, inventory.layout)
+    problems += values.judge([m for m in measures if len(m.low) == channels], recipe)
+    if not inventory.manifest and not FORMATS[inventory.format].is_picture:
         problems += values.judge_structure(measures, inventory.layout)
     problems += duplicate_warnings([m.place for m in measures], checksums)
     return problems + likeness.warnings()
@@ -46,15 +48,28 @@ def layout_in(file: DataFile, inventory: Inventory) -> str:
     return inventory.layout if file.shape == inventory.shape else layout_of(file.shape)
 
 
-def _changed_files(inventory: Inventory) -> list[Problem]:
-    problems = []
-    for entry in inventory.manifest.files if inventory.manifest else ():
+def _images(inventory: Inventory, problems: list[Problem]) -> Iterator[_Image]:
+    for file in inventory.files:
         try:
-            with reading(entry.name):
-                found = file_checksum(inventory.root / entry.name)
-        except DataError:  # already reported, by the reader of its header
-            continue
-        if found != entry.checksum:
-            message = f"has the checksum {found}, but the manifest says {entry.checksum}"
-            problems.append(error("checksum-mismatch", entry.name, message, "Copy it again."))
-    return problems
+            for index, image in enumerate(file.images() if file.is_readable else ()):
+                place = file.name, index if file.count > 1 else None
+                yield place, image, layout_in(file, inventory)
+        except DataError as cause:
+            problems.append(DataError.of(cause.problem, file.name).problem)
+
+
+def _study(item: _Image) -> tuple[Measure, str, Array]:
+    _, image, layout = item
+    return measure(*item), checksum(image), channels_last(image, layout)
+
+
+def _change(inventory: Inventory, entry: File) -> Problem | None:
+    try:
+        with reading(entry.name):
+            found = file_checksum(inventory.root / entry.name)
+    except DataError:  # already reported, by the reader of its header
+        return None
+    if found == entry.checksum:
+        return None
+    message = f"has the checksum {found}, but the manifest says {entry.checksum}"
+    return error("checksum-mismatch", entry.name, message, "Copy it again.")
