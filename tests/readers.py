@@ -1,4 +1,4 @@
-"""Each reader of untrusted bytes, with a sound input. The fuzzer and the property tests share it."""
+"""Each reader of outside bytes, with a sound input, for the fuzzer and the property tests."""
 
 import io
 import shutil
