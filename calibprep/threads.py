@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -77,26 +77,24 @@ def map_in_order(
 
 
 class Budget:
-    """Bytes that threads may hold at once. A claim larger than the whole runs alone."""
+    """Bytes that threads may hold at once. Work that needs more than the whole runs alone."""
 
     def __init__(self, total: int, workers: int) -> None:
-        self._fair_share = total // workers
         self._total = self._free = total
+        self._negligible = total // workers // 4  # all of these together add a quarter at most
         self._changed = threading.Condition()
+        # Freed memory stays with its thread. This pool reuses the few that the budget admits.
+        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="calibprep-large")
 
-    def claim(self, size: int) -> AbstractContextManager[None]:
-        if size <= self._fair_share // 4:  # all of these together add a quarter at most
-            return nullcontext()
-        return self._holding(min(size, self._total))
-
-    @contextmanager
-    def _holding(self, size: int) -> Iterator[None]:
+    def run(self, size: int, work: Callable[..., Result], *arguments: object) -> Result:
+        if size <= self._negligible:
+            return work(*arguments)
+        size = min(size, self._total)
         with self._changed:
-            while self._free < size:
-                self._changed.wait()
+            self._changed.wait_for(lambda: self._free >= size)
             self._free -= size
         try:
-            yield
+            return self._pool.submit(work, *arguments).result()
         finally:
             with self._changed:
                 self._free += size

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import calibprep as cp
+from calibprep.formats import FORMATS
 
 V1 = Path(__file__).parent / "format_v1"
 SMALL = cp.Recipe(width=3, height=2)
@@ -33,6 +34,8 @@ READERS = {
 
 def exercise(reader, data, folder):
     """Raises whatever is not our own error."""
+    if reader in FORMATS and FORMATS[reader].inspect(io.BytesIO(data), len(data))[0] is None:
+        return  # nothing reads on behind a refused header
     base, name, _ = READERS[reader]
     if not folder.exists():
         shutil.copytree(V1 / base, folder) if base else folder.mkdir()

@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -193,3 +196,13 @@ def test_balanced_covers_real_classes(data, cli):
     )
     ids = {image["id"] for image in content["images"] if image["file_name"] in sources_of("set")}
     assert len({a["category_id"] for a in content["annotations"] if a["image_id"] in ids}) == 73
+
+
+@pytest.mark.parametrize("source", ["d", "list.txt"])
+def test_accents_under_an_ascii_locale(source):
+    lay_out(dataset(["é.jpg"]), names="é")
+    Path("list.txt").write_bytes("d/images/é.jpg\n".encode())
+    settings = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "calibprep", "build", source, "-o", "set", "--size=8"]
+    subprocess.run(command, env=settings, check=True)
+    assert len(sources_of("set")) == 1

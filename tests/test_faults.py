@@ -176,6 +176,6 @@ def test_large_photos_share_a_memory_budget(monkeypatch):
         return fitted
 
     monkeypatch.setattr(loading, "fit_picture", counted)
-    monkeypatch.setattr(loading, "PIXEL_BUDGET", 25_000_000)
+    monkeypatch.setattr(loading, "PIXEL_BUDGET", 45_000_000)
     assert cp.build("in", "set", cp.Recipe(width=900, height=900), workers=12).count == 12
     assert max(most) <= 2

@@ -23,7 +23,6 @@ _DOUBTFUL = re.compile("extraneous bytes|end of JPEG file|Invalid SOS|JFIF|Adobe
 
 class Jpeg(Picture):
     kind = "JPEG"
-    bytes_per_pixel = 12
 
     def __init__(self, data: bytes, settings: Settings) -> None:
         self._data = data
@@ -33,6 +32,7 @@ class Jpeg(Picture):
             raise ValueError("it has no frame header")
         height, width, components = struct.unpack_from(">HHB", data, frame + 5)
         super().__init__(width, height, settings)
+        self._is_progressive = data[frame + 1] not in (0xC0, 0xC1)
         for marker, at, end in self._segments:
             if marker == _EXIF and data.startswith(b"Exif\0", at + 4):
                 self.orientation = exif_orientation(data[at + 10 : end])
@@ -40,6 +40,10 @@ class Jpeg(Picture):
         if components == 4 and all(marker != _ADOBE for marker, _, _ in self._segments):
             message = "is CMYK without an Adobe marker, so its colours may come out inverted"
             self.warnings.append(warning("ambiguous-cmyk", "", message, "Save it as RGB."))
+
+    def peak_bytes(self, cover: int | None) -> int:
+        scale = min(1, cover / min(self.width, self.height) + 1 / 8) if cover else 1
+        return int(self.width * self.height * (12 * scale**2 + 6 * self._is_progressive))
 
     def _decode(self, cover: tuple[int, int] | None) -> Array:
         try:

@@ -20,7 +20,6 @@ class Picture:
     """An image whose header has been read. `width` and `height` are as stored."""
 
     kind = ""
-    bytes_per_pixel = 24  # taken at the peak of decoding
 
     def __init__(self, width: int, height: int, settings: Settings) -> None:
         self.width, self.height, self.settings = width, height, settings
@@ -31,6 +30,10 @@ class Picture:
     def upright_size(self) -> tuple[int, int]:
         """Final once the pixels are decoded: some formats keep the orientation behind them."""
         return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
+
+    def peak_bytes(self, cover: int | None) -> int:
+        """Roughly, to decode and resize it. `cover` is the longest side that is needed."""
+        return 24 * self.width * self.height
 
     def pixels(self, cover: tuple[int, int] | None = None) -> Array:
         """Upright H x W x 3 uint8. A JPEG may come smaller, but never smaller than `cover`."""

@@ -7,8 +7,8 @@ from calibprep import decoding
 from calibprep.files import checksum
 from calibprep.formats.signatures import HEAD_BYTES, MAX_FILE_BYTES
 from calibprep.pipeline.options import Options
-from calibprep.problems import CalibprepError, DataError, Problem, reading, warning
-from calibprep.recipes.canvas import Fitted, fit_picture
+from calibprep.problems import DataError, Problem, reading, warning
+from calibprep.recipes.canvas import Fitted, fit_picture, peak_bytes
 from calibprep.recipes.recipe import Recipe, open_for
 from calibprep.sources.source import Source
 from calibprep.text import MIB, check_size
@@ -39,35 +39,32 @@ class Loader:
         try:
             with reading(name):
                 stream, size = self.source.open(name)
-            with stream, self._files.claim(size):
-                data = _read(stream, size)
-                picture = open_for(
-                    self.recipe, data, self.options.max_pixels, self.options.min_side
-                )
-                with self._pixels.claim(picture.width * picture.height * picture.bytes_per_pixel):
-                    fitted = fit_picture(self.recipe, picture)
-                source_hash = checksum(data)
+                with stream:
+                    check_size(name, size, MAX_FILE_BYTES)
+                    if size > 16 * MIB:  # a large file that is no image is not read on
+                        with self.source.open(name)[0] as second:
+                            decoding.identify(_read(second, HEAD_BYTES))
+                    return self._files.run(size, self._decode, name, stream, size)
         except DataError as cause:
             if cause.problem.code == "write-failed":  # of a temporary file, not this image's fault
                 raise
             raise DataError.of(cause.problem, name) from cause
+
+    def _decode(self, name: str, stream: IO[bytes], size: int) -> Loaded:
+        data, recipe = _read(stream, size), self.recipe
+        picture = open_for(recipe, data, self.options.max_pixels, self.options.min_side)
+        fitted = self._pixels.run(peak_bytes(recipe, picture), fit_picture, recipe, picture)
         notes = [replace(problem, file=name) for problem in picture.warnings]
         sides = fitted.placement.source_width, fitted.placement.source_height
         if (declared := self.source.declared_sizes.get(name, sides)) != sides:
             message = "is {}x{} upright, but the annotations say {}x{}".format(*sides, *declared)
             notes.append(warning("size-mismatch", name, message, "The file's own size is used."))
-        return Loaded(name, fitted, source_hash, notes)
+        return Loaded(name, fitted, checksum(data), notes)
 
 
 def _read(stream: IO[bytes], size: int) -> bytes:
-    check_size("", size, MAX_FILE_BYTES)
     try:
-        head = stream.read(HEAD_BYTES) if size > 16 * MIB else b""
-        if head:  # a large file that is no image is not read on
-            decoding.identify(head)
-        return head + stream.read(size - len(head))
-    except CalibprepError:
-        raise
+        return stream.read(size)
     except Exception as cause:  # archives and servers raise their own kinds
         message = f"cannot be read: {getattr(cause, 'strerror', None) or type(cause).__name__}"
         raise DataError("unreadable", "", message, "Fetch it again.") from cause

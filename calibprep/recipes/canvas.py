@@ -7,7 +7,7 @@ import numpy as np
 
 from calibprep.decoding.picture import Picture
 from calibprep.formats.header import Array
-from calibprep.recipes.geometry import Placement, place, visible_window
+from calibprep.recipes.geometry import Placement, place, resize_box, visible_window
 from calibprep.recipes.resampling import resize
 
 if TYPE_CHECKING:
@@ -31,6 +31,12 @@ class Fitted(NamedTuple):
         canvas[:] = _filled_row(recipe.fill, recipe.width)
         canvas[visible_window(self.placement, recipe.width, recipe.height)] = self.shown
         return canvas
+
+
+def peak_bytes(recipe: "Recipe", picture: Picture) -> int:
+    """About as much as `fit_picture` takes."""
+    box = resize_box(recipe.width, recipe.height, recipe.crop_fraction)
+    return picture.peak_bytes(max(box) if recipe.draft else None) + 10 * box[0] * box[1]
 
 
 def fit_picture(recipe: "Recipe", picture: Picture) -> Fitted:

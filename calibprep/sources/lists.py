@@ -73,6 +73,7 @@ def _spellings(line: str, suffixes: Sequence[str]) -> Iterator[str]:
     for text in dict.fromkeys([line, unlabelled]):
         text = text.strip("\"'").replace("\\", "/")
         yield from (text, composed(text), unicodedata.normalize("NFD", text))
+        yield os.fsdecode(text.encode(errors="replace"))  # under a locale that is not UTF-8
         yield from (text + suffix for suffix in suffixes)
         # Written on another machine. The last folder must agree: splits often share file names.
         parts = path_parts(text)

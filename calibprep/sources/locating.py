@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from urllib.parse import unquote
 
 
@@ -53,7 +54,11 @@ def _shared_ending(ours: list[str], theirs: list[str]) -> float:
 
 
 def composed(text: str) -> str:
-    """macOS writes an accent as a character of its own."""
+    """One spelling: macOS splits accents off, and an ASCII locale leaves UTF-8 as escapes."""
+    if text.isascii():
+        return text
+    with suppress(UnicodeError):
+        text = text.encode(errors="surrogateescape").decode()
     return unicodedata.normalize("NFC", text)
 
 
