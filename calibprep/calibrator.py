@@ -29,6 +29,7 @@ class Calibrator:
         self.stream = checked_stream(stream)
         self.cache = None if cache is None else checked_path("the cache", cache)
         self._next = 0
+        self._settings = ""  # whatever else shapes the cache
 
     def get_batch_size(self) -> int:
         return self.stream.batch_size
@@ -54,14 +55,14 @@ class Calibrator:
             return None
         data, seal = read_bytes(self.cache, _MAX_CACHE_BYTES), _seal_of(self.cache)
         words = read_text(seal, MIB).split() if seal.exists() else None
-        if words == [self.stream.fingerprint, checksum(data)]:
+        if words == [self._fingerprint(), checksum(data)]:
             return data
         if words is None:
             reason = f"has no {seal.name} beside it, so its data is unknown"
-        elif words[:1] == [self.stream.fingerprint]:
+        elif words[:1] == [self._fingerprint()]:
             reason = "has changed since it was written"
         else:
-            reason = "was made from other data, or at another batch size"
+            reason = "was made from other data, or with another batch size or method"
         warn(warning("stale-cache", str(self.cache), reason, "It is not used."))
         return None
 
@@ -71,13 +72,19 @@ class Calibrator:
             raise UsageError(f"the cache's data is a {type(data).__name__}, expected bytes")
         if self.cache is None:
             return
+        if 0 < self._next < len(self.stream):
+            message = f"is written after only {self._next} of {len(self.stream)} batches"
+            warn(warning("incomplete-calibration", str(self.cache), message))
         content, seal = bytes(data), _seal_of(self.cache)
         if os.path.isfile(self.cache) and not seal.exists():
             names = (f"{self.cache}.old{number}" for number in count(1))
             with writing(self.cache):
                 self.cache.rename(next(name for name in names if not os.path.lexists(name)))
         write_whole(self.cache, content)
-        write_whole(seal, f"{self.stream.fingerprint} {checksum(content)}\n".encode())
+        write_whole(seal, f"{self._fingerprint()} {checksum(content)}\n".encode())
+
+    def _fingerprint(self) -> str:
+        return self.stream.fingerprint + self._settings
 
 
 def checked_stream(stream: object) -> BatchStream:

@@ -1,8 +1,10 @@
 """Opening, checksumming and replacing single files."""
 
 import errno
+import io
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +15,8 @@ import xxhash
 from calibprep.problems import StrPath, writing
 
 Opened = tuple[IO[bytes], int]  # a stream and its length
+
+_SEEKING = threading.Lock()
 
 
 def open_regular(path: StrPath) -> Opened:
@@ -27,6 +31,38 @@ def open_regular(path: StrPath) -> Opened:
         os.close(descriptor)
         raise OSError(errno.EINVAL, "not a regular file")
     return open(descriptor, "rb", buffering=0), status.st_size
+
+
+class SharedFile(io.RawIOBase):
+    """A part of an open file, with its own position, which threads and forks do not disturb."""
+
+    def __init__(self, descriptor: int, start: int, size: int) -> None:
+        self._descriptor, self._start, self._size, self._at = descriptor, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        length = max(0, min(len(buffer), self._size - self._at))
+        data = _read_at(self._descriptor, length, self._start + self._at)
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def _read_at(descriptor: int, length: int, position: int) -> bytes:
+    if hasattr(os, "pread"):
+        return os.pread(descriptor, length, position)
+    with _SEEKING:
+        os.lseek(descriptor, position, os.SEEK_SET)
+        return os.read(descriptor, length)
 
 
 def checksum(data: Any) -> str:

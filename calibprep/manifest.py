@@ -70,7 +70,7 @@ class Manifest(msgspec.Struct):
     recipe: Any  # a Recipe, once read
     stored: Stored
     seed: int
-    select: str
+    choice: dict[str, Any]  # the options that chose the images, where they are not the default
     libraries: dict[str, str]
     classes: dict[str, int]
     files: list[File]

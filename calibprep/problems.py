@@ -70,6 +70,15 @@ class UsageError(CalibprepError):
         self.problem = error("usage", os.fspath(file), message, hint)
 
 
+class WriteError(CalibprepError):
+    """No image is at fault, so none is skipped for it."""
+
+    def __init__(self, file: StrPath, reason: str) -> None:
+        super().__init__(file, reason)
+        hint = "Check the folder, its permissions and its free space."
+        self.problem = error("write-failed", os.fspath(file), f"cannot be written: {reason}", hint)
+
+
 class CalibprepWarning(UserWarning):
     """A finding from a call that has no result to put it in."""
 
@@ -96,9 +105,7 @@ def writing(file: StrPath) -> Iterator[None]:
     try:
         yield
     except OSError as cause:
-        message = f"cannot be written: {cause.strerror or cause}"
-        hint = "Check the folder, its permissions and its free space."
-        raise DataError("write-failed", file, message, hint) from cause
+        raise WriteError(file, str(cause.strerror or cause)) from cause
 
 
 def one_of(what: str, value: object, choices: Collection[str]) -> str:

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -25,6 +26,13 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if allowed > 0:
                 quota = math.ceil(allowed / period)
     return int(min(cores or 1, quota))
+
+
+def after_fork(method: Callable[[], None]) -> None:
+    """Call a method in each forked child, such as a PyTorch worker, while its object lives."""
+    reference = weakref.WeakMethod(method)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: (alive := reference()) and alive())
 
 
 @contextmanager
@@ -80,11 +88,15 @@ class Budget:
     """Bytes that threads may hold at once. Work that needs more than the whole runs alone."""
 
     def __init__(self, total: int, workers: int) -> None:
-        self._total = self._free = total
+        self._total, self._workers = total, workers
         self._negligible = total // workers // 4  # all of these together add a quarter at most
-        self._changed = threading.Condition()
+        self._start()
+        after_fork(self._start)
+
+    def _start(self) -> None:
+        self._free, self._changed = self._total, threading.Condition()
         # Freed memory stays with its thread. This pool reuses the few that the budget admits.
-        self._pool = ThreadPoolExecutor(workers, thread_name_prefix="calibprep-large")
+        self._pool = ThreadPoolExecutor(self._workers, thread_name_prefix="calibprep-large")
 
     def run(self, size: int, work: Callable[..., Result], *arguments: object) -> Result:
         if size <= self._negligible:

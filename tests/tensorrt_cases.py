@@ -94,7 +94,7 @@ def test_every_batch_arrives_and_the_cache_is_used_next_time(stream, cuda, optio
             assert cuda.held[address].raw == np.load(f"set/00000{number}.npy").tobytes()
         assert builder.batch("x") is None and cuda.allocations == 1
         builder.write_cache(b"scales")
-    with tensorrt_calibrator(stream, "m.cache") as calibrator:
+    with tensorrt_calibrator(stream, "m.cache", **options) as calibrator:
         assert Builder(calibrator).read_cache() == b"scales"
 
 
@@ -180,3 +180,23 @@ def test_only_float32_is_taken(photos, values):
         tensorrt_calibrator(
             cp.BatchStream.from_images(photos, cp.Recipe(width=8, height=8, **values))
         )
+
+
+def test_a_second_calibration_gets_every_batch_too(stream):
+    with tensorrt_calibrator(stream) as calibrator:
+        builder = Builder(calibrator)
+        for _ in range(2):
+            assert builder.read_cache() is None
+            assert len(list(iter(lambda: builder.batch("x"), None))) == 3
+
+
+def test_a_cache_of_another_method_is_not_used(stream):
+    for method in ("entropy2", "minmax"):
+        with tensorrt_calibrator(stream, "m.cache", method=method) as calibrator:
+            builder = Builder(calibrator)
+            assert builder.read_cache() is None
+            while builder.batch("x"):
+                pass
+            assert builder.read_cache() is None
+            builder.write_cache(method.encode())
+        assert Path("m.cache").read_text() == method

@@ -211,3 +211,36 @@ def test_counts_that_do_not_suit_the_tool(sound):
     np.save("x.npy", sound.transpose(0, 2, 3, 1).copy() * 255)
     result = cp.validate("x.npy", batch_size=3, target="hailo")
     assert result.ok and codes(result.problems) == ["few-images", "remainder"]
+
+
+def test_swapped_channels_and_overshoot_get_their_own_words(originals):
+    sharp = np.array([cv2.resize(image, (128, 128)) for image in originals])
+    sharp[:, :8, :8], sharp[:, :8, 8:16] = 0, 255
+    swapped = audit(normalised(sharp)[..., ::-1], RESNET)
+    assert swapped and all("RGB and BGR are swapped" in problem.message for problem in swapped)
+    cubic = [
+        cv2.resize(image.astype("f4"), (90, 90), interpolation=cv2.INTER_CUBIC) for image in sharp
+    ]
+    assert codes(audit(np.array(cubic), cp.Recipe(width=90, height=90, scale=1))) == ["overshoot"]
+
+
+def test_one_scrambled_image_is_pointed_at(pixels):
+    images = pixels.copy()
+    images[9] = pixels[9].reshape(3, 128, 128).transpose(1, 2, 0)
+    assert [(problem.code, problem.index) for problem in audit(images)] == [("wrong-layout", 9)]
+
+
+def test_float64_is_noticed_in_raw_and_in_npy(sound):
+    (sound.astype("f8") / 3).tofile("x.raw")
+    np.save("x.npy", sound.astype("f8"))
+    assert not cp.validate("x.raw", width=20, height=16)
+    assert codes(cp.validate("x.npy").problems) == ["wrong-dtype"]
+    assert not cp.validate("x.npy", target="modelopt")
+
+
+def test_batches_that_a_tool_cannot_feed(sound):
+    np.save("stacked.npy", sound[:, None])
+    sound.tofile("x.raw")
+    assert codes(cp.validate("stacked.npy", target="modelopt").problems) == ["wrong-shape"]
+    assert codes(cp.validate("stacked.npy", batch_size=9).problems) == ["too-few"]
+    assert not cp.validate("x.raw", width=20, height=16, target="trtexec", batch_size=1)

@@ -39,6 +39,7 @@ def test_each_help_has_an_example_and_loads_nothing_heavy(name):
         ("validate nowhere", "no such file"),
         ("validate in --fit squash", "letterbox, stretch, crop"),
         ("match in/000.jpg t.npy", "no such file"),
+        ("validate in --for tensorrt-ppm --size 416", "reads only 300x300"),
         ("relist nowhere", "no such folder"),
     ],
 )

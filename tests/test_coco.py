@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import unicodedata
@@ -206,3 +207,31 @@ def test_accents_under_an_ascii_locale(source):
     command = [sys.executable, "-m", "calibprep", "build", source, "-o", "set", "--size=8"]
     subprocess.run(command, env=settings, check=True)
     assert len(sources_of("set")) == 1
+
+
+def test_an_absent_image_is_not_replaced_by_its_namesake():
+    lay_out(dataset(["night/a.jpg", "day/b.jpg", "night/b.jpg"]), images="d/images/day", names="ab")
+    assert [problem.file for problem in cp.build("d", "set", SMALL).skipped].count(
+        "night/a.jpg"
+    ) == 1
+    assert sources_of("set") == ["day/b.jpg"]
+    with pytest.raises(cp.CalibprepError, match="missing-file"):
+        taken(licenses=2)
+
+
+def test_an_absent_image_does_not_hide_a_present_one():
+    lay_out(dataset(["a.jpg", "/srv/old/a.jpg", "gone.jpg"]))
+    archive = shutil.make_archive("images", "tar", "d/images")
+    assert taken() == taken(images=archive) == ["a"]
+
+
+def test_images_found_in_another_split_are_said():
+    lay_out(dataset(), "d/annotations/instances_val.json", "d/train")
+    assert codes(cp.build("d", "set", SMALL).warnings) == ["split-mismatch"]
+
+
+def test_annotations_are_found_among_thousands_of_files():
+    lay_out(dataset(["a.jpg"], annotations=[]), "d/export.json", "d")
+    for number in range(2500):
+        Path(f"d/{number}.txt").touch()
+    assert taken() == ["a"]

@@ -167,3 +167,16 @@ def test_heic_decodes_or_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(cp.CalibprepError, match="pip install pillow-heif"):
         decoded("a.heic")
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
+def test_a_progressive_jpeg_cut_between_scans_is_refused(ending):
+    whole = encoded(picture(0), progressive=True)
+    Path("a.jpg").write_bytes(whole)
+    assert np.array_equal(decoded("a.jpg"), np.asarray(Image.open("a.jpg")))
+    scans = whole.split(b"\xff\xda")
+    assert len(scans) > 5
+    for kept in range(2, len(scans)):
+        Path("a.jpg").write_bytes(b"\xff\xda".join(scans[:kept]) + ending)
+        with pytest.raises(cp.CalibprepError, match="last scans are missing"):
+            decoded("a.jpg")

@@ -179,3 +179,16 @@ def test_large_photos_share_a_memory_budget(monkeypatch):
     monkeypatch.setattr(loading, "PIXEL_BUDGET", 45_000_000)
     assert cp.build("in", "set", cp.Recipe(width=900, height=900), workers=12).count == 12
     assert max(most) <= 2
+
+
+@pytest.mark.parametrize("gone", ["a", "b"])
+def test_one_of_several_sources_vanishes(gone):
+    sources = [write_photos(name, 30, first_seed=seed) for name, seed in (("a", 0), ("b", 50))]
+    with pytest.raises(cp.CalibprepError, match="has gone away"):
+        cp.build(
+            sources,
+            "set",
+            SMALL,
+            workers=1,
+            progress=lambda done, _: done == 12 and shutil.rmtree(gone),
+        )

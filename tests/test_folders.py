@@ -93,3 +93,28 @@ def test_a_missing_source_is_the_calls_fault_and_an_empty_one_the_datas(cli):
     assert "no such file" in cli("build in -o set --size 8", status=2).err
     Path("in").mkdir()
     assert "holds no images" in cli("build in -o set --size 8", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("train/a.jpg", "train_labels/a.png"),
+        ("train/a.jpg", "trainannot/a.png"),
+        ("train_images/a.jpg", "train_masks/a.png"),
+        ("JPEGImages/a.jpg", "SegmentationClass/a.png"),
+        ("a.jpg", "a_mask.png"),
+    ],
+)
+def test_layouts_of_masks(image, mask):
+    fill(f"in/{image}", f"in/{mask}")
+    assert codes(cp.build("in", "set", SMALL).warnings) == ["masks-ignored"]
+    assert sources_of("set") == [image]
+
+
+def test_train_and_mask_can_be_classes():
+    fill("in/val/bus/a.jpg", "in/val/train/a.jpg", "in/val/mask/a.jpg")
+    assert cp.build("in", "set", SMALL, select="balanced").classes == {
+        "bus": 1,
+        "mask": 1,
+        "train": 1,
+    }

@@ -178,3 +178,14 @@ def test_against_lists_where_a_set_differs(photo, photos, match, cli):
 )
 def test_a_tensor_that_shows_nothing_is_refused(photo, match, tensor, words):
     assert words in match(photo, tensor, status=1)["problems"][0]["message"]
+
+
+def test_grey_that_was_converted_before_resizing(photo, match):
+    grey = cv2.resize(cv2.cvtColor(picture(0, 211, 131), cv2.COLOR_RGB2GRAY), (64, 64))
+    recipe = match(photo, np.float32(grey / 255))["recipe"]
+    assert (recipe["fit"], recipe["filter"], recipe["scale"]) == (
+        "stretch",
+        "opencv-linear",
+        1 / 255,
+    )
+    assert (recipe["mean"], recipe["std"]) == ([0], [1])

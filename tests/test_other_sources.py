@@ -175,3 +175,28 @@ def test_s3_fetches_only_the_chosen_images(photos, s3):
     with pytest.raises(cp.CalibprepError, match="bucket does not exist"):
         cp.build("s3://other/x", "set", SMALL)
     assert sorted(re.findall(r"GET /bucket/photos/(\S+)", s3())) == sorted(sources_of("remote"))
+
+
+def test_a_list_never_takes_a_namesake():
+    for seed, name in enumerate(["real/images/1.jpg", "p/images/1.jpg", "real/lists/images/2.jpg"]):
+        save(picture(seed), name)
+    Path("real/lists/val/images").mkdir(parents=True)
+    Path("real/lists/l.txt").write_text("../images/1.jpg\nval/images/2.jpg\n")
+    Path("p/lists").symlink_to("../real/lists")
+    assert codes(cp.build("p/lists/l.txt", "set", SMALL).skipped) == ["missing-file"]
+    assert np.array_equal(list(cp.BatchStream("set")), [[SMALL.apply("real/images/1.jpg")]])
+
+
+def test_a_list_of_a_sets_files_cannot_replace_that_set(photos):
+    cp.build(photos, "set", SMALL)
+    Path("l.txt").write_text("set/000002.ppm")
+    with pytest.raises(cp.CalibprepError, match="holds the source"):
+        cp.build("l.txt", "set", SMALL, force=True)
+
+
+def test_a_damaged_member_that_is_no_image_does_not_matter(photos):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.write(photos / "000.jpg", "good.jpg")
+        archive.writestr("LICENSE", "soon wrong")
+    Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"soon", b"gone"))
+    assert cp.build("a.zip", "set", SMALL).count == 1

@@ -84,6 +84,7 @@ def test_pixels_need_values(ready, cli):
     ("arguments", "words"),
     [
         ("m.onnx set -o m.onnx", "an input"),
+        ("m.onnx set -o set/manifest.json", "an input"),
         ("m.onnx set -o q.onnx --exclude to_frist", "Did you mean 'to_first'"),
         ("m.onnx set -o q.onnx --method mse", "minmax, percentile"),
         ("m.onnx set -o q.onnx --check nowhere", "no such file"),

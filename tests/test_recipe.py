@@ -146,3 +146,11 @@ def test_recipes_equal_their_upstream(data, kind, has_opencv, monkeypatch):
             ordered = canvas[..., ::-1] if row["order"] == "bgr" else canvas
             expected = (ordered.astype(float) * row["scale"] - row["mean"]) / row["std"]
             assert np.abs(replace(recipe, layout="nhwc").apply(pixels) - expected).max() < 1e-5
+
+
+def test_another_fit_drops_the_presets_crop():
+    stretched = cp.Recipe.preset("torchvision", fit="stretch")
+    at = stretched.apply_with_placement(picture(0))[1]
+    assert (at.x, at.y, at.width, at.height) == (0, 0, 224, 224)
+    with pytest.raises(cp.CalibprepError, match="Give both"):
+        cp.Recipe.preset("yolov8", width=320)

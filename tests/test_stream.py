@@ -1,11 +1,13 @@
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from drawing import picture, ppm_bytes, sources_of, write_photos
+from drawing import picture, ppm_bytes, save, sources_of, write_photos
 
 import calibprep as cp
 from calibprep.targets.table import TARGETS
@@ -69,7 +71,7 @@ def test_pixels_stay_pixels_until_a_recipe_gives_values(photos):
     assert np.array_equal(cp.BatchStream("set", recipe=halved)[0], pixels / 2)
     with pytest.warns(cp.CalibprepWarning, match="fill 0, but the given recipe has 114"):
         cp.BatchStream("set", recipe=replace(halved, fill=114))
-    with pytest.raises(cp.CalibprepError, match="expected 9x8"):
+    with pytest.raises(cp.CalibprepError, match="size 8x8, but the given recipe has 9x8"):
         cp.BatchStream("set", recipe=replace(halved, width=9))
 
 
@@ -131,3 +133,32 @@ def test_from_images_tells_of_skips_and_notices_changes(workers):
     assert next(served).shape == stream.shape
     with pytest.raises(cp.CalibprepError, match=r"004\.jpg: has changed"):
         next(served)
+
+
+FORKING = """
+import multiprocessing, pickle, sys, numpy as np, calibprep as cp
+stream = cp.BatchStream.from_images(sys.argv[1], cp.Recipe(width=8, height=8), workers=256)
+expected = list(stream)
+def read(_):
+    return all(np.array_equal(stream[n % 13], expected[n % 13]) for n in range(100))
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert all(pool.map_async(read, range(4)).get(timeout=120))
+assert np.array_equal(list(pickle.loads(pickle.dumps(stream))), expected)
+"""
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_a_stream_works_in_other_processes(kind):
+    save(picture(99, 400, 300), write_photos("in", 12) / "large.png")
+    subprocess.run(
+        [sys.executable, "-c", FORKING, shutil.make_archive("a", kind, "in")], check=True
+    )
+
+
+def test_foreign_values_that_are_plainly_wrong_are_not_served():
+    recipe = cp.Recipe(width=96, height=64, scale=1 / 255, layout="nhwc")
+    (picture(0) / 255).tofile("float64.raw")
+    np.save("nan.npy", np.full((64, 96, 3), np.nan, "f4"))
+    for path, given in (("float64.raw", recipe), ("nan.npy", None)):
+        with pytest.raises(cp.CalibprepError, match="has values from"):
+            cp.BatchStream(path, recipe=given)

@@ -173,7 +173,7 @@ def test_the_ssd_sample_is_warned_of_few_images_and_other_values(photos):
 def test_a_set_for_one_tool_is_refused_for_another(built, made_for, target, code):
     built(made_for)
     result = cp.validate("set", target=target)
-    assert not result.ok and code in codes(result.problems)
+    assert not result.ok and code in codes(result.problems) and f"--for {target}" in result.repair
 
 
 def test_foreign_values_are_refused_for_a_tool_that_normalises(photos):

@@ -185,3 +185,29 @@ def test_what_mogrify_makes_of_coco(real_photos, program, cli):
     fixed = repair(cli, cli("validate in --size 300x300", status=1))
     cli("validate --for tensorrt-ppm", fixed)
     assert len(sources_of(fixed)) == 123
+
+
+def test_the_repair_keeps_to_a_list_that_chooses(cli):
+    folder_of(3)
+    Path("in/list.txt").write_text("000000\n000002\n")
+    assert sorted(sources_of(repair(cli, cli("validate in --size 20", status=1)))) == [
+        "000000.ppm",
+        "000002.ppm",
+    ]
+
+
+def test_the_repair_of_our_set_chooses_the_same_images(cli):
+    source = ROOT / "sample_data/coco"
+    cli("build", source, "-o set --size 8 --category car --select balanced --count 5 --keep-blank")
+    sound = contents("set")
+    Path("set/000001.ppm").unlink()
+    command = cli("validate set --json", status=1).json["repair"]
+    cli(shlex.split(command.replace("SOURCE", shlex.quote(str(source))))[1:])
+    assert contents("set-fixed") == sound
+
+
+def test_files_in_subfolders_are_not_passed_over_in_silence():
+    folder_of(1)
+    save(PIXELS, "in/more/a.ppm")
+    (problem,) = cp.validate("in").problems
+    assert "more/a.ppm" in problem.message

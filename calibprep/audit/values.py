@@ -5,16 +5,18 @@ from statistics import median_low
 
 import numpy as np
 
+from calibprep.audit.causes import likely_cause
 from calibprep.audit.frames import BLACK_HINT, BLACK_LEVEL, FLAT_HINT
 from calibprep.audit.measuring import Measure
 from calibprep.formats.header import Array
 from calibprep.problems import Problem, error, warning
 from calibprep.recipes.description import spell
-from calibprep.recipes.presets import IMAGENET
 from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import in_channel_order, level_of, value_limits, value_of
 
 _FINER = 0.6  # a step under this share of a pixel level belongs to another scale
+_OVERSHOOT = 100  # pixel levels, which a bicubic filter stays under
+_ABSURD = 1e6
 _SCALE_HINT = "One such image can ruin every range. Make it again with the model's preprocessing."
 
 
@@ -45,7 +47,12 @@ def judge_structure(measures: list[Measure], layout: str) -> list[Problem]:
     if sum(m.is_noise for m in measures) > len(measures) / 2:
         hint = "Calibrate on real photos. For raw files, check the size and the dtype."
         return [warning("noise", "", "most images look like random noise", hint)]
-    return []
+    message, hint = "looks scrambled, as by a reshape from the other layout", "Look at its report."
+    return [
+        warning("wrong-layout", m.place[0], message, hint, m.place[1])
+        for m in measures
+        if m.is_scrambled
+    ]
 
 
 def _against_recipe(measures: list[Measure], recipe: Recipe) -> list[Problem]:
@@ -58,48 +65,29 @@ def _against_recipe(measures: list[Measure], recipe: Recipe) -> list[Problem]:
     all_narrow = len(measures) >= 4 and widest < 130 and all_ends.min() > 60
     problems = []
     for m, ends in zip(measures, all_ends.reshape(len(measures), 2, -1), strict=True):
+        is_narrow = np.ptp(ends, axis=0).max() < 16
         is_fine = (m.step or level) < _FINER * level and (stepped or m.span < 1.5 * level)
+        if m.step == 0 and not is_narrow and 1 < max(-ends.min(), ends.max() - 255) < _OVERSHOOT:
+            message = f"has values from {m.range_in_words}, a little past the recipe's {allowed}"
+            hint = "Resizing in floats overshoots. That is fine if inference does the same."
+            problems.append(warning("overshoot", m.place[0], message, hint, m.place[1]))
+            continue
         if ends.min() < -1 or ends.max() > 256:
-            code, fault = "out-of-range", f"but the recipe gives {allowed}"
+            code, fault = "out-of-range", _excess(m, recipe, ends)
         elif is_fine or (m.step == 0 and (all_narrow or m.span < 1.5 * level)):
             code, fault = "narrow-range", f"only a sliver of the recipe's {allowed}"
         else:
             continue
-        message = f"has values from {m.range_in_words}, {fault}{_likely_cause(m, recipe)}"
+        message = f"has values from {m.range_in_words}, {fault}{likely_cause(m, recipe)}"
         problems.append(_error(code, m, message, _SCALE_HINT))
     return problems
 
 
-def _likely_cause(m: Measure, recipe: Recipe) -> str:
-    """The common mistake whose range holds the image's most tightly."""
-    pixels = np.array([[0.0], [255.0]])
-    right = value_of(recipe, pixels)
-    normalises = any(recipe.mean) or set(recipe.std) != {1}
-    wants_pixels = (recipe.scale or 1) == 1
-    once = "divided by 255, which this recipe is not"
-    mistakes: list[tuple[str, Array]] = [
-        ("not normalised", pixels),
-        ("mean and std are missing" if normalises else once, pixels / 255),
-        (once if wants_pixels else "divided by 255 twice", value_of(recipe, pixels / 255)),
-        ("divided by 255 twice", pixels / 255 / 255),
-        ("divided by 255 again after normalising", right / 255),
-        ("mean and std applied without dividing by 255", value_of(recipe, pixels * 255)),
-        ("mean and std applied twice", (right - recipe.mean) / recipe.std),
-        ("scaled to -1..1", pixels / 127.5 - 1),
-        (
-            "normalised with ImageNet's mean and std",
-            (pixels / 255 - IMAGENET["mean"]) / IMAGENET["std"],
-        ),
-    ]
-    fitting: list[tuple[bool, float, int, str]] = []
-    for cause, ends in mistakes:
-        low, high = ends.min(), ends.max()
-        slack = (high - low) / 100
-        if low - slack <= m.low.min() and m.high.max() <= high + slack and m.span > slack:
-            level = np.ptp(ends, axis=0).mean() / 255
-            has_its_step = bool(m.step and abs(m.step / level - 1) < 0.1)
-            fitting.append((not has_its_step, high - low, len(fitting), cause))
-    return f"; likely cause: {min(fitting)[3]}" if fitting else ""
+def _excess(m: Measure, recipe: Recipe, levels: Array) -> str:
+    low, high = value_limits(recipe)
+    if m.low.min() < low - (high - low) / 255 or m.high.max() > high + (high - low) / 255:
+        return f"but the recipe gives {low:.4g} to {high:.4g}"
+    return f"and channel {np.abs(levels - 127.5).max(axis=0).argmax()} is outside its own range"
 
 
 def _against_each_other(measures: list[Measure]) -> list[Problem]:
@@ -110,6 +98,11 @@ def _against_each_other(measures: list[Measure]) -> list[Problem]:
     room = max(1.5 * 255 * step, 1.5 * (high - low)) if step else 16 * (high - low)
     problems = []
     for m in measures if span else ():
+        if max(-m.low.min(), m.high.max()) > _ABSURD:
+            message = f"has values from {m.range_in_words}, which no preprocessing gives"
+            hint = "A buffer was left unfilled, or a raw file has another dtype, such as float64."
+            problems.append(_error("range-outlier", m, message, hint))
+            continue
         is_wide = max(m.high.max(), high) - min(m.low.min(), low) > room
         is_fine = step and m.step and m.step < _FINER * step and m.span < _FINER * span
         if is_wide or is_fine or (m.step is not None and m.span < span / 100):

@@ -137,10 +137,11 @@ def _summary(result: "BuildResult", recipe: "Recipe", batch_size: int) -> Iterat
 
 
 def _next_steps(result: "BuildResult", recipe: "Recipe") -> list[str]:
-    values = "" if recipe.dtype else ", recipe=calibprep.Recipe.preset(NAME)"
+    path = str(result.path)
+    values = "" if recipe.dtype else f", recipe=calibprep.Recipe.load({path!r}, scale=SCALE)"
     return [
         f"calibprep report {shell_path(result.path)} -o report.html",
-        f"# In Python: calibprep.BatchStream({str(result.path)!r}{values})",
+        f"# In Python: calibprep.BatchStream({path!r}{values})",
     ]
 
 

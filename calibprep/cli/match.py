@@ -42,6 +42,11 @@ def _match(options: Given) -> int:
     if output and Path(output).resolve() in [Path(file).resolve() for file in files]:
         raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
     evidence = [Evidence(*files[at : at + 2]) for at in range(0, len(files), 2)]
+    if against is not None and not (
+        Path(against, "manifest.json").exists() or against.endswith(".json")
+    ):
+        hint = "For data made elsewhere, write -o recipe.json and run `validate --recipe` with it."
+        raise UsageError("is no set with a manifest, and no recipe file", hint, against)
     built = Recipe.load(against) if against is not None else None
     found = matching.match(evidence)
     departures = found.against(built, evidence) if built else []
@@ -61,7 +66,9 @@ def _match(options: Given) -> int:
             terminal.say(f"{against} differs from {'inference' if found.fits else 'the nearest'}:")
             terminal.say(*(f"  {a}: the set has {s}, inference has {i}" for a, s, i in departures))
         elif built and found.fits:
-            terminal.say(f"The recipe of {against} gives the same tensor as inference.")
+            terminal.say(
+                f"The recipe of {against} gives this tensor, as far as the photo can tell."
+            )
     return 0 if is_fine else 1
 
 

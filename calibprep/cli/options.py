@@ -12,8 +12,9 @@ _MODEL = [
     Option("--model", "MODEL.onnx", "Take size, layout, dtype and batch size from its input."),
     Option("--input", "NAME", "The image's input, if the model has several."),
 ]
+SIZE = Option("--size", "WxH", "Width x height, or one number for a square.")
 CANVAS = [
-    Option("--size", "WxH", "Width x height, or one number for a square."),
+    SIZE,
     Option("--fit", "HOW", "letterbox (default), stretch or crop: as at inference."),
     Option("--anchor", "WHERE", "center (default) or top-left."),
     Option("--fill", "V|R,G,B", "The padding's colour. Default 0."),

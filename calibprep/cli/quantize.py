@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calibprep.cli import terminal
-from calibprep.cli.options import NAMED_RECIPE, PRINTING, output
+from calibprep.cli.options import NAMED_RECIPE, PRINTING, SIZE, output
 from calibprep.cli.parsing import Command, Given, Option, only
 from calibprep.cli.validate import show
 from calibprep.problems import UsageError, counted, some
@@ -54,7 +54,7 @@ def _quantize(options: Given) -> int:
         hint = "Call ONNX Runtime yourself, with feeders.onnxruntime_reader(..., extra=...)."
         raise UsageError(f"has the inputs {some(inputs)}, and a set feeds one", hint, model)
     image = image_input(graph, model)
-    expected = expectation(options, image)
+    expected = expectation(options, image)._replace(input_name=None)
     with terminal.progress_bar(options) as progress:
         validation, inventory = examine(path, expected, progress)
     if not validation.ok or inventory is None:
@@ -63,6 +63,8 @@ def _quantize(options: Given) -> int:
     terminal.note(*terminal.problem_lines(p for p in validation.problems if p.code != "remainder"))
     size = dict(zip(("width", "height"), inventory.size, strict=True))
     recipe = combine(size, expected.fields) if expected.fields.get("scale") else None
+    if inventory.format == "raw" and not inventory.manifest and not recipe:
+        raise UsageError("holds raw files, which say nothing of themselves", "Give --preset.", path)
     stream = BatchStream(path, image.batch_size or 1, recipe)
     request = quantization.Request(**only(_QUANTIZING, options))
     with terminal.progress_bar(options) as progress:
@@ -110,7 +112,7 @@ QUANTIZE = Command(
     {"model": "MODEL.onnx", "path": "SET"},
     {
         "Quantizing": [output("INT8.onnx", "The model to write."), *_QUANTIZING],
-        "For a set without values": NAMED_RECIPE,
+        "For a set without values": [*NAMED_RECIPE, SIZE],
         **PRINTING,
     },
 )

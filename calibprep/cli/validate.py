@@ -29,8 +29,9 @@ def _validate(options: Given) -> int:
         validation, inventory = examine(path, expected, progress)
     if inventory and not options["quiet"] and not options["json"]:
         size = f"{dimensions(inventory.size)} ({inventory.size_from})"
+        images = counted(sum(file.count or 1 for file in inventory.files), "image")
         files = counted(len(inventory.files), f"{inventory.format.upper()} file")
-        terminal.say(f"Checked {files} in {path} against {size}")
+        terminal.say(f"Checked {images} in {files} of {path} against {size}")
         if stored_recipe(inventory, expected) is None:
             terminal.say("Values are only compared with each other. A --preset checks more.")
     if validation.problems or options["json"] or not options["quiet"]:

@@ -12,6 +12,7 @@ from calibprep.formats.header import Array
 from calibprep.problems import warning
 
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+_MARKER_OR_END = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _SCAN, _JFIF, _EXIF, _ADOBE = 0xDA, 0xE0, 0xE1, 0xEE
 _END = b"\xff\xd9"
@@ -32,7 +33,7 @@ class Jpeg(Picture):
             raise ValueError("it has no frame header")
         height, width, components = struct.unpack_from(">HHB", data, frame + 5)
         super().__init__(width, height, settings)
-        self._is_progressive = data[frame + 1] not in (0xC0, 0xC1)
+        self._is_progressive, self._components = data[frame + 1] in (0xC2, 0xCA), components
         for marker, at, end in self._segments:
             if marker == _EXIF and data.startswith(b"Exif\0", at + 4):
                 self.orientation = exif_orientation(data[at + 10 : end])
@@ -46,6 +47,10 @@ class Jpeg(Picture):
         return int(self.width * self.height * (12 * scale**2 + 6 * self._is_progressive))
 
     def _decode(self, cover: tuple[int, int] | None) -> Array:
+        if self._is_progressive and not _has_every_scan(
+            self._data, self._scan_at, self._components
+        ):
+            raise ValueError("its last scans are missing")
         try:
             return self._through_simplejpeg(self._data, cover, strict=True)
         except ValueError as complaint:
@@ -111,3 +116,16 @@ def _header_segments(data: bytes) -> tuple[list[tuple[int, int, int]], int]:
         at = start + 2 + int.from_bytes(found[2], "big")
         segments.append((marker, start, at))
     return segments, len(data)
+
+
+def _has_every_scan(data: bytes, at: int, components: int) -> bool:
+    """A progressive file that is cut between two scans decodes without a word, but blurred."""
+    finished: set[tuple[int, int]] = set()
+    while (found := _MARKER_OR_END.search(data, at)) and found[0] != _END:
+        start = found.end()
+        at = start + max(2, int.from_bytes(data[start : start + 2], "big"))
+        if found[0][1] == _SCAN and (header := data[start + 3 : at]):
+            *selectors, first, last, bits = header
+            if bits & 15 == 0:
+                finished |= {(id, n) for id in selectors[::2] for n in range(first, last + 1)}
+    return len(finished) >= 64 * components

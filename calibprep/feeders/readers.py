@@ -7,6 +7,7 @@ import numpy as np
 from calibprep.calibrator import checked_stream
 from calibprep.formats.header import Array
 from calibprep.problems import UsageError, whole_number
+from calibprep.recipes.values import DTYPES
 from calibprep.stream import BatchStream
 
 Feed = dict[str, Array]
@@ -62,14 +63,14 @@ class Reader:
 
     def set_range(self, start_index: int, end_index: int) -> None:
         """Serve only these batches next."""
-        self._next = whole_number("start_index", start_index, 0)
+        self._start = self._next = whole_number("start_index", start_index, 0)
         self._end = min(whole_number("end_index", end_index, 0), len(self))
 
     def __len__(self) -> int:
         return len(self._feeds)
 
     def __iter__(self) -> Iterator[Feed]:
-        return iter(self._feeds)
+        return map(self._feeds.__getitem__, range(self._start, self._end))
 
 
 def feed_dicts(
@@ -113,6 +114,9 @@ def suited_stream(stream: BatchStream, uint8_input: bool) -> BatchStream:
             "If the model really takes uint8, pass uint8_input=True (not for TensorRT)."
         )
         raise UsageError("the stream gives uint8 pixels, but a float input needs values", hint)
+    if stream.dtype.name not in DTYPES:
+        message = f"the stream gives {stream.dtype}, expected {', '.join(DTYPES)}"
+        raise UsageError(message, "Save the tensors in the model's dtype.")
     if uint8_input and not is_uint8:
         message = f"uint8_input is set, but the stream gives {stream.dtype}"
         raise UsageError(message, "Build the set with --dtype uint8.")

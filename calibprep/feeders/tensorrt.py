@@ -16,6 +16,7 @@ import numpy as np
 from calibprep.calibrator import Calibrator, checked_stream
 from calibprep.feeders.cuda import DeviceBuffer
 from calibprep.feeders.readers import Extra, Feed, constant_feeds, suited_stream
+from calibprep.files import checksum
 from calibprep.problems import (
     CalibprepWarning,
     DataError,
@@ -61,11 +62,16 @@ def tensorrt_calibrator(
     if network is not None or profile is not None:
         _check_shapes(stream, input_name, feeds, network, profile, is_explicit)
 
+    cursor = Calibrator(stream, cache)
+    constants = [(name, checksum(array.tobytes())) for name, array in sorted(feeds.items())]
+    if feeds or method != "entropy2":
+        cursor._settings = checksum(repr([method, constants]).encode())
+
     # Ours must come first: TensorRT does not find methods that come after its own.
     class TensorRTCalibrator(_Callbacks, base):  # type: ignore[misc, valid-type]
         def __init__(self) -> None:
             base.__init__(self)
-            _Callbacks.__init__(self, Calibrator(stream, cache), input_name, feeds, is_explicit)
+            _Callbacks.__init__(self, cursor, input_name, feeds, is_explicit)
 
     return TensorRTCalibrator()
 
@@ -77,7 +83,7 @@ class _Callbacks:
         self._cursor, self._name, self._is_explicit = cursor, name, is_explicit
         self._error: BaseException | None = None
         self._served = 0
-        self._used_cache = self._is_closed = False
+        self._is_complete = self._used_cache = self._is_closed = False
         with ExitStack() as buffers:
             self._image = DeviceBuffer(math.prod(cursor.stream.shape) * 4)
             buffers.callback(self._image.free)
@@ -98,11 +104,15 @@ class _Callbacks:
                 image = _image_input(list(names), self._name, self._extra)
                 self._image.write(batch)
                 self._served += 1
+                self._is_complete = self._served == len(self._cursor.stream)
                 return [(self._image if n == image else self._extra[n]).address for n in names]
         return None
 
     def read_calibration_cache(self) -> bytes | None:
         with self._keeping_errors():
+            if self._is_complete:  # a calibration starts with this call, so a second can follow
+                self._cursor.reset()
+                self._served = 0
             data = self._cursor.read_calibration_cache()
             self._used_cache |= data is not None
             return data
@@ -110,7 +120,7 @@ class _Callbacks:
 
     def write_calibration_cache(self, cache: memoryview) -> None:
         with self._keeping_errors():
-            if self._error is None and self._served == len(self._cursor.stream):
+            if self._error is None and self._is_complete:
                 self._cursor.write_calibration_cache(cache)
 
     def close(self) -> None:
@@ -122,7 +132,7 @@ class _Callbacks:
         if self._error:
             raise self._error
         total = len(self._cursor.stream)
-        if self._served < total and (self._served or not self._used_cache):
+        if not self._is_complete and (self._served or not self._used_cache):
             message = f"TensorRT took {self._served} of {total} batches, so no cache was written"
             hint = "Do not use the engine. Check the INT8 flag, config.int8_calibrator and the log."
             raise DataError("incomplete-calibration", "", message, hint)

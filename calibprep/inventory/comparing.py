@@ -68,5 +68,7 @@ def _tensor_faults(file: DataFile, inventory: Inventory) -> list[Problem]:
     if dtype.name != inventory.dtype or not dtype.isnative:
         name = dtype.name if dtype.isnative else f"big-endian {dtype.name}"
         message, hint = f"holds {name}, expected {inventory.dtype}", "Cast it with astype."
+        if dtype.name == "uint8":
+            hint = "These are pixels, which a cast does not normalise. Build a set from the photos."
         problems.append(error("wrong-dtype", file.name, message, hint))
     return problems

@@ -20,9 +20,9 @@ from calibprep.inventory.contents import (
     size_of,
 )
 from calibprep.inventory.listing import files_in, follow_list
-from calibprep.problems import DataError, Problem, UsageError, error, shell_path, some
+from calibprep.problems import DataError, Problem, UsageError, error, shell_path, some, warning
 from calibprep.sources.lists import read_list
-from calibprep.sources.source import suffix_of
+from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.targets import lists
 
 Item = TypeVar("Item")
@@ -38,14 +38,19 @@ def foreign_inventory(path: Path, expected: Expected) -> Inventory:
     suffix = _data_suffix(read_list(path) if path == list_file else []) or _data_suffix(names)
     if not suffix:
         kinds = ", ".join(f".{suffix}" for suffix in _FORMAT_OF)
-        hint = f"To make a set from photos, run `calibprep build {shell_path(path)} -o SET ...`."
+        hint = "Headerless files must end in .raw."
+        if any(suffix_of(name) in IMAGE_SUFFIXES for name in names) or path == list_file:
+            hint = f"Photos are not checked: `calibprep build {shell_path(path)}` makes a set."
         raise DataError("no-data", path, f"holds no calibration data, expected {kinds}", hint)
-    present = [name for name in names if suffix_of(name) == suffix]
-    present = [name for name in present if "/" not in name] or present
+    everywhere = [name for name in names if suffix_of(name) == suffix]
+    present = [name for name in everywhere if "/" not in name] or everywhere
     listed, problems = present, list[Problem]()
     if has_list:
         listed, problems = follow_list(list_file, present, f".{suffix}", expected.target, False)
     files, on_list = [], set(listed)
+    if below := sorted(set(everywhere) - set(present) - on_list):
+        message = f"the files in subfolders are passed over: {some(below)}"
+        problems.append(warning("unlisted", "", message, "Give such a folder by itself."))
     for name in dict.fromkeys([*listed, *present]):
         file = DataFile(name, root / name, _FORMAT_OF[suffix], is_listed=name in on_list)
         files += _arrays_in(file, expected.input_name, problems) if suffix == "npz" else [file]
@@ -114,7 +119,7 @@ def _settle(root: Path, format: str, files: list[DataFile], expected: Expected) 
             dtype = (
                 (expected.target and expected.target.dtype) or expected.fields.get("dtype") or dtype
             )
-    size_from = "as asked" if expected.size else "the commonest size"
+    size_from = "as given" if expected.size else "the commonest size"
     return Inventory(root, format, files, _shape(size, layout, channels), layout, dtype, size_from)
 
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from calibprep.problems import DataError, Problem, error, reading, warning
-from calibprep.sources.lists import find_listed, read_list
+from calibprep.sources.lists import find_listed, has_its_folder, read_list
 from calibprep.sources.locating import path_parts
 from calibprep.sources.source import is_hidden
 from calibprep.targets.table import Target
@@ -35,9 +35,9 @@ def follow_list(
     problems = []
     for line in lines:
         entry = line.rpartition(":=")[2]  # Qualcomm's name:=path
-        name = (None if is_ours else _on_disk(entry, root, suffix)) or _by_ending(
-            entry, known, suffix
-        )
+        name = None if is_ours else _on_disk(entry, root, suffix)
+        if is_ours or "/" not in entry.replace("\\", "/") or not has_its_folder(entry, [root]):
+            name = name or _by_ending(entry, known, suffix)
         if name is None:
             if not line.startswith(("#", "%")):
                 name = line if line.lower().endswith(suffix) else line + suffix

@@ -29,7 +29,7 @@ def own_inventory(folder: Path, expected: Expected) -> Inventory:
         stored.shape,
         stored.layout,
         content.stored.dtype,
-        size_from="as asked" if expected.size else "as the manifest says",
+        size_from="as given" if expected.size else "as the manifest says",
         manifest=content,
         list_file=folder / lists.NAME,
     )

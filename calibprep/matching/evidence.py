@@ -35,6 +35,10 @@ class Evidence:
         # In pixel levels. float16 holds a value to about an eighth of one.
         self.tolerance = 0.3 if self.dtype == "float16" else 0.02
         channels = "gray" if self.values.shape[2] == 1 else "rgb"
+        if channels == "gray":
+            self.tolerance = 2.1
+            self.notes.append("Grey is matched to 2 levels: libraries convert it in other ways.")
+        self.rms_tolerance = min(self.tolerance, 0.6)
         self.blank_recipe = Recipe(width=width, height=height, layout=layout, channels=channels)
         try:
             self._photo = read_bytes(image, MAX_FILE_BYTES)

@@ -53,6 +53,8 @@ def _rarity(geometry: Geometry) -> tuple[object, ...]:
     is_crop = geometry.fit == "crop"
     return (
         len(repr(geometry.crop_fraction)) if geometry.crop_fraction < 1 else 0,
+        geometry.rounding not in ("even", "floor", "floor-exact"),
+        geometry.crop_fraction < 1 and not is_crop,
         FITS.index(geometry.fit),
         ANCHORS.index(geometry.anchor),
         not (is_crop and geometry.rounding == "floor-exact"),

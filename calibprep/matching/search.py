@@ -27,7 +27,8 @@ def candidates(evidence: Evidence) -> tuple[list[Recipe], str | None]:
     """The most usual first, and what may be in the way if the first does not fit."""
     trials = _trials(evidence)
     best = min(trials, key=lambda trial: trial.line.error)
-    exact = [trial for trial in trials if trial.line.error <= evidence.tolerance]
+    exact = [trial for trial in trials if trial.line.error <= evidence.rms_tolerance]
+    exact.sort(key=lambda trial: round(trial.line.error, 2))
     recipes = [recipe for trial in exact or [best] for recipe in _recipes(evidence, trial)]
     return recipes, None if evidence.fits(recipes[0]) else _doubt(evidence, best, recipes[0])
 
@@ -45,7 +46,7 @@ def _trials(evidence: Evidence) -> list[_Trial]:
                     line = fit_line(in_channel_order(shown, order), evidence.values[window])
                     fields = {"draft": draft, "filter": filter, "channels": order}
                     trials.append(_Trial(line, placement, geometries, fields))
-            if any(trial.line.error <= evidence.tolerance for trial in trials):
+            if any(trial.line.error <= evidence.rms_tolerance for trial in trials):
                 return trials
     return trials
 
@@ -61,13 +62,15 @@ def _recipes(evidence: Evidence, trial: _Trial) -> list[Recipe]:
 
 def _doubt(evidence: Evidence, best: _Trial, nearest: Recipe) -> str:
     fill = fill_of(evidence, best.placement, best.line)
-    if best.line.error <= evidence.tolerance and fill is not None:
+    if best.line.error <= evidence.rms_tolerance and fill is not None:
         levels = ", ".join(f"{level:.4g}" for level in fill)
         return f"Only the padding differs: it stands for {levels}, as if added after normalising."
     if evidence.errors(nearest).max() <= 3:
         return "So small an error comes from another resizer build, or from resizing in floats."
-    if best.line.error < 12:
-        return "The filter may be one that calibprep lacks, such as OpenCV's area or cubic."
+    if best.line.error < 35:
+        return (
+            "The filter may be one that calibprep lacks, such as OpenCV's area, cubic or nearest."
+        )
     if evidence.is_turned:
         return "The photo has an EXIF rotation, which your code may ignore. Try one without."
     return "Check that the tensor was made from this very photo."

@@ -54,9 +54,7 @@ def spell_values(line: Line, evidence: Evidence) -> Fields:
     """The simplest scale, mean and std that the line's own precision allows."""
     if evidence.dtype == "uint8":
         return {"dtype": "uint8"}
-    allowed = max(
-        evidence.tolerance / 20, min(line.error, 3) if line.error > evidence.tolerance else 0
-    )
+    allowed = max(0.001, min(line.error, 3))
     ends = np.array([[0], [255]])
     for scale, mean, std in _spellings(line):
         with np.errstate(all="ignore"):

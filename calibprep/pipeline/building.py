@@ -15,7 +15,7 @@ from calibprep.formats.header import Shape
 from calibprep.pipeline.loading import Loaded, Loader
 from calibprep.pipeline.options import Options
 from calibprep.pipeline.picking import Picker, Progress
-from calibprep.pipeline.publishing import check_space, publishing
+from calibprep.pipeline.publishing import check_apart, check_space, publishing
 from calibprep.pipeline.writing import Writer
 from calibprep.problems import Problem, StrPath, checked_path
 from calibprep.recipes.description import doubts
@@ -68,12 +68,13 @@ def build(
     warnings = doubts(recipe) + rules.value_warnings(tool, recipe)
     lists.encode_list(tool, folder, [rules.file_name(tool, 0)])  # refuses an unfit path early
     given = as_list(source)
-    paths = [path for path in [*given, chosen.images] if isinstance(path, str | os.PathLike)]
+    check_apart(folder, (p for p in [*given, chosen.images] if isinstance(p, str | os.PathLike)))
     with (
-        publishing(folder, force, paths) as staging,
+        publishing(folder, force) as staging,
         (opened := open_sources(given, chosen.narrowing)).resources,
         thread_pool(chosen.workers) as pool,
     ):
+        check_apart(folder, opened.folders)
         picker = Picker(Loader(opened, recipe, chosen))
         packing = 4 if FORMATS[tool.format].encode else 1
         check_space(staging, folder, picker.wanted * tensor_bytes(stored) // packing)
@@ -95,7 +96,7 @@ def build(
             recipe=recipe,
             stored=manifest.Stored(stored.channels, stored.layout, dtype_of(stored)),
             seed=chosen.seed,
-            select=chosen.select,
+            choice=chosen.choice,
             libraries=_libraries(recipe),
             classes=_coverage(opened, images),
             files=files,

@@ -46,8 +46,6 @@ class Loader:
                             decoding.identify(_read(second, HEAD_BYTES))
                     return self._files.run(size, self._decode, name, stream, size)
         except DataError as cause:
-            if cause.problem.code == "write-failed":  # of a temporary file, not this image's fault
-                raise
             raise DataError.of(cause.problem, name) from cause
 
     def _decode(self, name: str, stream: IO[bytes], size: int) -> Loaded:

@@ -60,6 +60,13 @@ class Options:
         return MAX_COUNT if self.count == "all" else int(self.count or DEFAULT_COUNT)
 
     @property
+    def choice(self) -> dict[str, Any]:
+        """What it takes, beside the count and the seed, to choose the same images again."""
+        names = "select split categories licenses keep_duplicates keep_blank max_pixels min_side"
+        plain = vars(Options())
+        return {name: vars(self)[name] for name in names.split() if vars(self)[name] != plain[name]}
+
+    @property
     def narrowing(self) -> Narrowing:
         needs_classes = bool(self.categories) or self.select == "balanced"
         return Narrowing(self.images, self.split, self.licenses, needs_classes)

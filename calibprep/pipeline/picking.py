@@ -10,7 +10,7 @@ from calibprep import selection
 from calibprep.audit.frames import blank_warning, blankness
 from calibprep.pipeline.loading import Loaded, Loader
 from calibprep.pipeline.options import MAX_COUNT
-from calibprep.problems import CalibprepError, DataError, Problem, counted, warning
+from calibprep.problems import DataError, Problem, UsageError, counted, warning
 from calibprep.threads import map_in_order
 
 Progress = Callable[[int, int], object]
@@ -32,6 +32,7 @@ class Picker:
             raise DataError("too-many", "", message, "Give a --count.")
 
     def pick(self, pool: Executor, progress: Progress | None) -> Iterator[Loaded]:
+        checked_progress(progress)
         first_with: dict[str, str] = {}
         for result in self._results(pool):
             if isinstance(result, Problem):
@@ -85,8 +86,6 @@ class Picker:
         try:
             loaded = self._loader.load(name)
         except DataError as cause:
-            if cause.problem.code == "write-failed":
-                raise
             return cause.problem
         if blank := blankness(loaded.fitted.shown):
             if not self._options.keep_blank:
@@ -102,13 +101,14 @@ class Picker:
 
     def _check_source_is_there(self) -> None:
         """A drive that is unplugged halfway must not pass for a run of bad files."""
-        if self._used and any(p.code in ("missing-file", "unreadable") for p in self.skipped):
-            first = next(iter(self._used))
+        lost = {_top(p.file) for p in self.skipped if p.code in ("missing-file", "unreadable")}
+        first_in = {_top(name): name for name in reversed(self._used) if _top(name) in lost}
+        for name in list(first_in.values()) or list(self._used)[: bool(lost)]:
             try:
-                self._loader.load(first)
-            except CalibprepError as cause:
+                self._loader.load(name)
+            except DataError as cause:
                 message = "could be read at the start but no longer, so the source has gone away"
-                raise DataError("source-vanished", first, message, "Bring it back.") from cause
+                raise DataError("source-vanished", name, message, "Bring it back.") from cause
 
     def _check_enough(self, count: int, verb: str) -> None:
         options = self._options
@@ -126,6 +126,16 @@ class Picker:
             message += f"; skipped: {', '.join(f'{number:,} {code}' for code, number in reasons)}"
             hint += f" The first skipped is {self.skipped[0]}"
         raise DataError("too-few", "", message, hint)
+
+
+def checked_progress(progress: Progress | None) -> Progress | None:
+    if progress is not None and not callable(progress):
+        raise UsageError(f"progress is {progress!r}, expected a function of (done, total)")
+    return progress
+
+
+def _top(name: str) -> str:
+    return name.partition("/")[0] if "/" in name else ""
 
 
 def remainder_warning(count: int, batch_size: int) -> Problem:

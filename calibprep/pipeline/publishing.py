@@ -8,22 +8,27 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from calibprep import linux, manifest
+from calibprep.files import checksum
 from calibprep.problems import DataError, StrPath, UsageError, some, writing
 from calibprep.sources.folder import is_our_set
 from calibprep.targets import lists
 
 
 @contextmanager
-def publishing(output: StrPath, force: bool, sources: list[StrPath]) -> Iterator[Path]:
+def publishing(output: StrPath, force: bool) -> Iterator[Path]:
     """A folder to fill, which becomes `output` if the block succeeds."""
     final = Path(os.path.realpath(output))
-    _check_place(output, final, sources)
-    work = final.parent / f".{final.name[:50]}.calibprep-work"
+    if os.path.ismount(final) or Path.cwd().is_relative_to(final):
+        message = "is the working folder or a mount point, which cannot be replaced in one step"
+        raise UsageError(message, "Give a new folder inside it.", output)
+    work = (
+        final.parent / f".{final.name[:50]}.{checksum(os.fsencode(final.name))[:8]}.calibprep-work"
+    )
     new, old = work / "new", work / "old"
     with writing(output), _locked(work, output):
         try:
@@ -48,10 +53,8 @@ def check_space(folder: Path, output: StrPath, needed: int) -> None:
         raise DataError("no-space", output, message, "Make room, or lower --count.")
 
 
-def _check_place(output: StrPath, final: Path, sources: list[StrPath]) -> None:
-    if os.path.ismount(final) or Path.cwd().is_relative_to(final):
-        message = "is the working folder or a mount point, which cannot be replaced in one step"
-        raise UsageError(message, "Give a new folder inside it.", output)
+def check_apart(output: StrPath, sources: Iterable[StrPath]) -> None:
+    final = os.path.realpath(output)
     if any(Path(os.path.realpath(source)).is_relative_to(final) for source in sources):
         raise UsageError("holds the source, which is never changed", "Give another output.", output)
 
@@ -64,7 +67,11 @@ def _check_replaceable(output: StrPath, final: Path, force: bool) -> None:
         raise UsageError(message, "Give a new or empty folder. --force replaces only sets.", output)
     if not force:
         raise UsageError("already holds a set", "Add --force to replace it.", output)
-    ours = {manifest.NAME, lists.NAME, *(file.name for file in manifest.read(final).files)}
+    try:
+        ours = {manifest.NAME, lists.NAME, *(file.name for file in manifest.read(final).files)}
+    except DataError as cause:
+        message = f"has a manifest that {cause.problem.message}, so its files are not known as ours"
+        raise UsageError(message, "Delete it yourself, or give another output.", output) from cause
     folders = {name.rpartition("/")[0] for name in ours}
     present = {path.relative_to(final).as_posix(): path.is_dir() for path in final.rglob("*")}
     if others := sorted(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibprep import manifest
 from calibprep.files import checksum, replacing
 from calibprep.formats.header import Array
 from calibprep.inventory.contents import Inventory
@@ -25,6 +26,7 @@ from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import to_tensor
 from calibprep.sources import open_sources
 from calibprep.stream import BatchStream
+from calibprep.targets import lists
 from calibprep.threads import thread_pool
 
 MOST_CHECKED = 64
@@ -56,7 +58,8 @@ def quantize(
     """`stream` serves the set that `inventory` describes, which has passed validation."""
     one_of("--method", request.method, runtime.METHODS)
     one_of("--for", request.runtime, runtime.TARGETS)
-    inputs = [Path(image.model), *(file.path for file in inventory.files)]
+    inputs = [Path(image.model), inventory.root / manifest.NAME, inventory.root / lists.NAME]
+    inputs += [file.path for file in inventory.files]
     if output.is_dir() or any(output.resolve() == path.resolve() for path in inputs):
         raise UsageError("is a folder or an input", "Give a new file, such as int8.onnx.", output)
     if stream.dtype.name != image.dtype or not image.accepts(stream.shape[1:]):

@@ -13,7 +13,15 @@ from calibprep.decoding.picture import Picture, Settings
 from calibprep.files import write_whole
 from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.problems import DataError, StrPath, UsageError, dimensions, nearest, warn
+from calibprep.problems import (
+    DataError,
+    StrPath,
+    UsageError,
+    checked_path,
+    dimensions,
+    nearest,
+    warn,
+)
 from calibprep.recipes.canvas import Fitted, fit_picture, fit_pixels
 from calibprep.recipes.description import doubts
 from calibprep.recipes.fields import canonical
@@ -70,6 +78,8 @@ class Recipe:
     @classmethod
     def preset(cls, name: str, **overrides: Any) -> "Recipe":
         """A model family's preprocessing. Any field overrides it."""
+        if ("width" in overrides) != ("height" in overrides):
+            raise UsageError("only one of width and height is given", "Give both, or neither.")
         return combine(preset_fields(name, overrides), overrides)
 
     @classmethod
@@ -77,7 +87,7 @@ class Recipe:
         """Read our JSON, a manifest, or a timm, Hugging Face or nvinfer config."""
         from calibprep.recipes.configs import read_config
 
-        fields, notes = read_config(path)
+        fields, notes = read_config(checked_path("the recipe file", path))
         recipe = combine(fields, overrides, path)
         for problem in [*notes, *doubts(recipe)]:
             warn(problem)
@@ -117,6 +127,8 @@ def combine(base: dict[str, Any], overrides: dict[str, Any], file: StrPath = "")
         base = {key: base[key] for key in base if key not in ("scale", "mean", "std")}
     elif overrides.get("scale") is not None and base.get("dtype") == "uint8":
         base = {**base, "dtype": None}
+    if overrides.get("fit", base.get("fit")) != base.get("fit", overrides.get("fit")):
+        base = {key: base[key] for key in base if key != "crop_fraction"}  # it went with that fit
     fields = {**base, **overrides}
     known = Recipe.__dataclass_fields__
     for name in fields:

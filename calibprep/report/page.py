@@ -89,10 +89,14 @@ def _recipe(viewer: Viewer) -> str:
         if viewer.recipe is None or viewer.inventory.format in ("ppm", "png"):
             return section("Recipe", aside("Unknown: this set was made elsewhere."))
         return section("Recipe", table([("Checked against", values_in_words(viewer.recipe))]))
+    select = content.choice.get("select", "random")
     rows = [
         ("Canvas", canvas_in_words(content.recipe)),
         ("Values", values_in_words(content.recipe)),
-        ("Choice", f"{content.select}, seed {content.seed}, batches of {content.batch_size}"),
+        (
+            "Choice",
+            f"{select}, seed {content.seed}, batches of {content.batch_size}",
+        ),
     ]
     return section("Recipe", table(rows))
 

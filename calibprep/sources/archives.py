@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from calibprep.files import Opened
+from calibprep.files import Opened, SharedFile, open_regular
 from calibprep.formats.signatures import HEAD_BYTES, MAX_FILE_BYTES, image_format
 from calibprep.problems import CalibprepError, DataError, some, warning
 from calibprep.sources.locating import path_parts
@@ -20,7 +20,9 @@ from calibprep.text import check_size
 def open_zip(path: Path) -> Source:
     resources = ExitStack()
     with _unpacking(path):
-        archive = resources.enter_context(zipfile.ZipFile(path))
+        file, size = open_regular(path)
+        shared = SharedFile(resources.enter_context(file).fileno(), 0, size)
+        archive = zipfile.ZipFile(io.BufferedReader(shared))
     files = [(_clean(_zip_name(m)), m) for m in archive.infolist() if not m.is_dir()]
     members = dict(files)
 

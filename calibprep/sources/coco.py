@@ -10,8 +10,8 @@ from calibprep.files import Opened
 from calibprep.problems import DataError, Problem, StrPath, UsageError, counted, some, warning
 from calibprep.sources.coco_file import Dataset, Id, Image
 from calibprep.sources.folder import open_folder
-from calibprep.sources.layout import without_masks
-from calibprep.sources.locating import locate, path_parts
+from calibprep.sources.layout import split_kind, without_masks
+from calibprep.sources.locating import locate, path_parts, unused_label
 from calibprep.sources.roots import split_of_annotations
 from calibprep.sources.source import Source
 
@@ -21,8 +21,8 @@ def open_coco(
 ) -> Source:
     """`images` is the image root, if the user gave one."""
     label = file or "the COCO object"
-    entries = _licensed(dataset.images, licenses)
-    declared = [_declared_path(image) for image in entries]
+    is_licensed = _license_filter(dataset.images, licenses)
+    declared = [_declared_path(image) for image in dataset.images]
     if not any(declared):
         message = "lists no image with a file_name or a coco_url"
         raise DataError("no-images", label, message, "Check that it is the right file.")
@@ -31,11 +31,15 @@ def open_coco(
     )
 
     ids_of: dict[str, list[Id]] = {}
-    absent, sizes = {}, {}
-    for image, path in zip(entries, declared, strict=True):
-        matches = found[path]
-        name = matches[0] if len(matches) == 1 else _name_of_absent(path, image)
-        if len(matches) != 1:
+    absent: dict[str, list[str]] = {}
+    sizes, present = {}, set(root.names)
+    for image, path in zip(dataset.images, declared, strict=True):
+        if not is_licensed(image):
+            continue
+        if len(matches := found[path]) == 1:
+            name = matches[0]
+        else:
+            name = unused_label(_name_of_absent(path, image), present, absent)
             absent[name] = matches
         ids_of.setdefault(name, []).append(_plain_id(image.id))
         if size := _declared_size(image):
@@ -50,13 +54,19 @@ def open_coco(
             raise DataError("missing-file", name, message, "Fetch it, or check --images.")
         return root.open(name)
 
+    def prefetch(names: Sequence[str]) -> None:
+        if root.prefetch:
+            root.prefetch([name for name in names if name not in absent])
+
     classes, labels, notes = _labels(dataset, ids_of)
+    notes += _other_split(file, found) if file and not images else []
     if twice := [name for name, ids in ids_of.items() if len(ids) > 1]:
         notes.append(warning("repeated-entry", "", f"listed twice, used once: {some(twice)}"))
     return replace(
         root,
         names=list(ids_of),
         open=open_image,
+        prefetch=prefetch if root.prefetch else None,
         warnings=notes,
         classes=classes,
         labels=labels,
@@ -129,16 +139,25 @@ def _plain_id(value: Id) -> Id:
     return int(str(value)) if is_number and str(int(str(value))) == value else value
 
 
-def _licensed(images: list[Image], licenses: Sequence[str]) -> list[Image]:
-    if not licenses:
-        return images
-    wanted = set(map(_plain_id, licenses))
-    kept = [image for image in images if _plain_id(image.license) in wanted]
-    if not kept:
-        present = sorted({str(image.license) for image in images if image.license is not None})
+def _license_filter(images: list[Image], licenses: Sequence[str]) -> Callable[[Image], bool]:
+    wanted = set(licenses)
+    present = {str(image.license) for image in images if wanted and image.license is not None}
+    if wanted and wanted.isdisjoint(present):
         message = f"no image has the license {some(licenses)}"
-        raise UsageError(message, f"The ids in use are: {some(present, 20) or 'none'}.")
-    return kept
+        raise UsageError(message, f"The ids in use are: {some(sorted(present), 20) or 'none'}.")
+    return lambda image: not wanted or str(image.license) in wanted
+
+
+def _other_split(file: Path, found: dict[str, list[str]]) -> list[Problem]:
+    """Some data sets keep all their images in train/. In others, the splits repeat file names."""
+    own = split_kind(split_of_annotations(file))
+    for path, names in found.items():
+        for folder in names[0].split("/")[:-1] if own and names else ():
+            if split_kind(folder) not in (None, own) and folder not in path:
+                message = f"the annotations are for {own}, but their images were found in {folder}"
+                hint = "If those are other images of the same names, give --images."
+                return [warning("split-mismatch", "", message, hint)]
+    return []
 
 
 def _labels(

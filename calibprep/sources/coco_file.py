@@ -22,7 +22,7 @@ class Image(msgspec.Struct, gc=False):
     coco_url: str | None = None
     width: Any = None
     height: Any = None
-    license: Id = None
+    license: Any = None
 
 
 class Segment(msgspec.Struct, gc=False):

@@ -41,5 +41,6 @@ def combine(labelled: list[tuple[str, Source]]) -> Source:
         whole.clips += [range(start + clip.start, start + clip.stop) for clip in part.clips]
         whole.declared_sizes |= {f"{label}/{n}": size for n, size in part.declared_sizes.items()}
         whole.warnings += [replace(w, file=f"{label}/{w.file}".rstrip("/")) for w in part.warnings]
+        whole.folders |= part.folders
         whole.resources.enter_context(part.resources)
     return whole

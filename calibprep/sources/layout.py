@@ -1,6 +1,7 @@
 """What a data set's folder names say: which split, which class, and which images are masks."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -8,11 +9,16 @@ from calibprep.problems import Problem, UsageError, nearest, some, warning
 from calibprep.sources.source import Source
 
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:-dev)?\d*", re.IGNORECASE)
-_IMAGES = re.compile(r"(jpeg|jpg|rgb)?_?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)
+_IMAGES = re.compile(r"(jpeg|jpg|rgb|\w+_)?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)
 _MASKS = re.compile(
-    r"masks?|labels?|annotations?|ann_dir|segmentation\w*|gt\w{0,6}|ground_?truth|panoptic_\w+|\w+_masks?",
+    r"(\w+_)?(masks?|labels?)|\w*annot(ations?)?|ann_dir|segmentation\w*|panoptic_\w+"
+    r"|gt\w{0,6}|ground_?truth",
     re.IGNORECASE,
 )
+
+
+def is_image_folder(name: str) -> bool:
+    return _IMAGES.fullmatch(name) is not None
 
 
 def split_kind(name: str) -> str | None:
@@ -38,20 +44,21 @@ def choose_split(splits: Collection[str], wanted: str | None) -> tuple[str, list
 
 
 def without_masks(source: Source) -> Source:
-    """Leave out folders of label masks that lie beside a folder of images."""
-    folders = _folders(source.names)
-    steps = {(*parts[: at + 1],) for parts in folders.values() for at in range(len(parts))}
-    with_images = {
-        step[:-1] for step in steps if _IMAGES.fullmatch(step[-1]) or split_kind(step[-1])
-    }
-    masks = {step for step in steps if _MASKS.fullmatch(step[-1]) and step[:-1] in with_images}
-    if not masks:
+    """Leave out label masks: folders of them beside the images, and x_mask.png beside x.jpg."""
+    prefixes = []
+    for parent, names in _children(_folders(source.names)).items():
+        if any(map(is_image_folder, names)) or _are_splits(names):
+            prefixes += ["/".join((*parent, name, "")) for name in names if _MASKS.fullmatch(name)]
+    twins = {name for name in source.names if "_mask." in name}
+    if twins:
+        stems = {name.rpartition(".")[0] for name in source.names}
+        twins = {name for name in twins if name.rpartition("_mask.")[0] in stems}
+    if not prefixes and not twins:
         return source
-    prefixes = tuple(sorted("/".join(step) + "/" for step in masks))
-    message = f"{some(prefixes)} was left out as label masks"
-    note = warning("masks-ignored", "", message, "To use such a folder, give it as the source.")
-    names = [name for name in source.names if not name.startswith(prefixes)]
-    return replace(source, names=names, warnings=[*source.warnings, note])
+    message = f"left out as label masks: {some(sorted(prefixes) + sorted(twins))}"
+    note = warning("masks-ignored", "", message, "To use such files, give them as the source.")
+    kept = [n for n in source.names if not n.startswith(tuple(prefixes)) and n not in twins]
+    return replace(source, names=kept, warnings=[*source.warnings, note])
 
 
 def one_split(source: Source, wanted: str | None) -> Source:
@@ -70,12 +77,12 @@ def one_split(source: Source, wanted: str | None) -> Source:
 
 def with_folder_classes(source: Source) -> Source:
     """Take each image's class from its folder's name."""
-    class_of = {
-        folder: [part for part in parts if not _IMAGES.fullmatch(part) and not split_kind(part)][
-            -1:
-        ]
-        for folder, parts in _folders(source.names).items()
-    }
+    folders, class_of = _folders(source.names), {}
+    children = _children(folders)
+    for folder, parts in folders.items():
+        steps = [(name, children[tuple(parts[:at])]) for at, name in enumerate(parts)]
+        named = [n for n, beside in steps if not is_image_folder(n) and not _are_splits(beside)]
+        class_of[folder] = named[-1:]
     classes = sorted({name for names in class_of.values() for name in names})
     return replace(source, classes=classes, labels=lambda name: class_of[name.rpartition("/")[0]])
 
@@ -83,3 +90,17 @@ def with_folder_classes(source: Source) -> Source:
 def _folders(names: list[str]) -> dict[str, list[str]]:
     folders = {name.rpartition("/")[0] for name in names}
     return {folder: folder.split("/") if folder else [] for folder in folders}
+
+
+def _children(folders: dict[str, list[str]]) -> dict[tuple[str, ...], set[str]]:
+    children = defaultdict(set)
+    for parts in folders.values():
+        for at, name in enumerate(parts):
+            children[tuple(parts[:at])].add(name)
+    return children
+
+
+def _are_splits(names: set[str]) -> bool:
+    """Beside `bus` and `car`, `train` is a class."""
+    others = [name for name in names if not _MASKS.fullmatch(name)]
+    return bool(others) and all(map(split_kind, others))

@@ -3,12 +3,13 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from calibprep.files import Opened, open_regular
-from calibprep.problems import DataError, some, warning
-from calibprep.sources.locating import composed, path_parts
+from calibprep.problems import DataError, StrPath, some, warning
+from calibprep.sources.locating import composed, path_parts, unused_label
 from calibprep.sources.source import Source
 from calibprep.text import MIB, read_text, split_lines
 
@@ -39,15 +40,11 @@ def open_list(path: Path, roots: list[Path]) -> tuple[Source, Path]:
         raise DataError("no-images", path, f"names no file that exists{example}", hint)
     top = os.path.commonpath([os.path.dirname(file) for file in files])
     root = os.path.join(bases[0] if Path(top).is_relative_to(bases[0]) else top, "")
-    file_of: dict[str, str | None] = {}
-    repeated = []
-    for line, file in lines:
-        name = file[len(root) :].replace(os.sep, "/") if file else (path_parts(line) or [line])[-1]
-        if file and file_of.get(name):
-            repeated.append(name)
-        while name in file_of and file_of[name] != file:  # a missing file's name is only a label
-            name += " (again)"
-        file_of[name] = file
+    found = [file[len(root) :].replace(os.sep, "/") for file in files]
+    file_of: dict[str, str | None] = dict(zip(found, files, strict=True))
+    repeated = [name for name, count in Counter(found).items() if count > 1]
+    for line in dict.fromkeys(line for line, file in lines if not file):
+        file_of[unused_label("/".join(path_parts(line)[-2:]) or line, file_of)] = None
 
     def open_file(name: str) -> Opened:
         if file := file_of[name]:
@@ -55,18 +52,19 @@ def open_list(path: Path, roots: list[Path]) -> tuple[Source, Path]:
         raise DataError("missing-file", name, "is in the list, but not found", "Check the line.")
 
     note = warning("repeated-entry", "", f"listed twice, used once: {some(repeated)}")
-    return Source(list(file_of), open_file, [note] if repeated else []), Path(root)
+    folders = {os.path.dirname(file) for file in files}
+    return Source(list(file_of), open_file, [note] if repeated else [], folders=folders), Path(root)
 
 
 def find_listed(line: str, bases: list[str], suffixes: Sequence[str]) -> str | None:
-    for spelling in _spellings(line, suffixes) if len(line) < _MAX_LINE else ():
+    for spelling in _spellings(line, bases, suffixes) if len(line) < _MAX_LINE else ():
         for base in bases:
             if os.path.isfile(file := os.path.join(base, spelling)):
-                return os.path.normpath(file)
+                return without_dots(file)
     return None
 
 
-def _spellings(line: str, suffixes: Sequence[str]) -> Iterator[str]:
+def _spellings(line: str, bases: list[str], suffixes: Sequence[str]) -> Iterator[str]:
     """The whole line first: a path may hold spaces, and end in a number."""
     yield line
     unlabelled = re.sub(r"[\s,;]+[-\d]*[\s,;]*$", "", line)
@@ -75,8 +73,23 @@ def _spellings(line: str, suffixes: Sequence[str]) -> Iterator[str]:
         yield from (text, composed(text), unicodedata.normalize("NFD", text))
         yield os.fsdecode(text.encode(errors="replace"))  # under a locale that is not UTF-8
         yield from (text + suffix for suffix in suffixes)
-        # Written on another machine. The last folder must agree: splits often share file names.
-        parts = path_parts(text)
-        yield from ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
-        if len(parts) > 1:
-            yield f"../{parts[-2]}/{parts[-1]}"
+        if not has_its_folder(text, bases):
+            # Written on another machine. The last folder must agree: splits share file names.
+            parts = path_parts(text)
+            yield from ("/".join(parts[start:]) for start in range(1, len(parts) - 1))
+            if len(parts) > 1:
+                yield f"../{parts[-2]}/{parts[-1]}"
+
+
+def has_its_folder(line: str, bases: list[str]) -> bool:
+    """If so, a file of that name elsewhere is another file."""
+    folder = os.path.dirname(line.replace("\\", "/"))
+    return any(os.path.isdir(os.path.join(base, folder)) for base in bases)
+
+
+def without_dots(path: StrPath) -> str:
+    """Behind a link, `..` leads to the parent of its target."""
+    folder, name = os.path.split(path)
+    return os.path.abspath(
+        os.path.join(os.path.realpath(folder) if ".." in folder else folder, name)
+    )

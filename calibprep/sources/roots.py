@@ -2,7 +2,7 @@
 
 import os
 import re
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 
 from calibprep.files import open_regular
@@ -15,8 +15,8 @@ _KINDS = re.compile(
     r"(instances|lvis_v[\d.]+|panoptic|stuff|person_keypoints|captions|image_info)_(.+)"
 )
 _COCO_NAMES = re.compile(r"(instances|person_keypoints|captions|_annotations\.coco)(_.+)?")
+_SUGGESTIVE = re.compile(r"coco|instances|annotations|labels|keypoints|captions|lvis|panoptic")
 _MOST_FILES = 40  # more JSON files than this are sidecars, one an image
-_MOST_ENTRIES = 2000
 
 
 def find_yaml(root: Path) -> Path | None:
@@ -25,16 +25,14 @@ def find_yaml(root: Path) -> Path | None:
 
 def find_coco(root: Path, split: str | None) -> tuple[Path | None, list[Problem]]:
     """The annotation file for the wanted split, if this is a COCO data set."""
-    near = _first_entries(root)
-    files = [path for path in near if path.suffix.lower() == ".json"]
-    files += [root / "_annotations.coco.json", root / "result.json"]
-    for folder in near:
-        if folder.name.lower() == "annotations":
-            files += [path for path in _first_entries(folder) if path.suffix.lower() == ".json"]
-        elif split_kind(folder.name) or folder.name == split:
-            files += [folder / "_annotations.coco.json", folder / "labels.json"]
-    if len(files) > _MOST_FILES:
-        files = [path for path in files if _COCO_NAMES.fullmatch(path.stem)]
+    files = [root / "_annotations.coco.json", root / "result.json"]
+    for path in _json_files_and_splits(root, split):
+        if path.suffix.lower() == ".json":
+            files.append(path)
+        elif path.name.lower() == "annotations":
+            files += _json_files_and_splits(path, None)
+        else:
+            files += [path / "_annotations.coco.json", path / "labels.json"]
     by_split: dict[str, Path] = {}
     for file in sorted(filter(_looks_like_coco, set(files)), key=_preference):
         by_split.setdefault(split_of_annotations(file), file)
@@ -58,15 +56,22 @@ def _preference(file: Path) -> tuple[bool, bool, str]:
     return not file.name.startswith("instances"), has_no_classes, str(file)
 
 
-def _first_entries(folder: Path) -> list[Path]:
-    """A folder's visible entries. Of a huge folder of images, only its `annotations`."""
-    try:
-        with os.scandir(folder) as entries:
-            names = [entry.name for entry in islice(entries, _MOST_ENTRIES)]
-    except OSError:
-        return []
-    if len(names) == _MOST_ENTRIES:
-        names = ["annotations", "annotations.json", "instances.json", "labels.json"]
+def _json_files_and_splits(folder: Path, split: str | None) -> list[Path]:
+    """Among many JSON files, only those whose name suggests a whole data set."""
+    likely, others = [], list[str]()
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[-5:].lower() != ".json":
+                if "." not in name and (
+                    name == split or name.lower() == "annotations" or split_kind(name)
+                ):
+                    likely.append(name)
+            elif _SUGGESTIVE.search(name) and len(likely) < 10 * _MOST_FILES:
+                likely.append(name)
+            elif len(others) <= _MOST_FILES:
+                others.append(name)
+    names = likely + (others if len(others) <= _MOST_FILES else [])
     return [folder / name for name in names if not is_hidden(name)]
 
 

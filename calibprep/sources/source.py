@@ -36,6 +36,8 @@ class Source:
     clips: list[range] = field(default_factory=list)
     # For sources that can only be read front to back: the names that will be opened next.
     prefetch: Callable[[Sequence[str]], None] | None = None
+    # For sources that name files anywhere: the folders that these are in.
+    folders: set[str] = field(default_factory=set)
     resources: ExitStack = field(default_factory=ExitStack)
 
 
@@ -56,7 +58,7 @@ def is_image(name: str, open_file: Callable[[str], Opened]) -> bool:
     try:
         with open_file(name)[0] as stream:
             return image_format(stream.read(HEAD_BYTES)) is not None
-    except OSError:
+    except Exception:  # archives raise their own kinds
         return False
 
 

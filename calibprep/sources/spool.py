@@ -5,9 +5,9 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO
 
-from calibprep.files import Opened
+from calibprep.files import Opened, SharedFile
 from calibprep.problems import DataError, writing
 
 Scan = Callable[[set[str]], Iterator[tuple[str, bytes]]]
@@ -36,22 +36,4 @@ class Spool:
         self.prefetch([name])
         if (place := self._places[name]) is None:
             raise DataError("damaged", name, "cannot be read from its file", "Fetch it again.")
-        return io.BufferedReader(_Window(self._file, self._lock, *place)), place[1]
-
-
-class _Window(io.RawIOBase):
-    """A part of a shared file, read only when the reader has room for it."""
-
-    def __init__(self, file: IO[bytes], lock: threading.Lock, start: int, size: int) -> None:
-        self._file, self._lock, self._at, self._end = file, lock, start, start + size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        with self._lock:
-            self._file.seek(self._at)
-            data = self._file.read(min(len(buffer), self._end - self._at))
-        buffer[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+        return io.BufferedReader(SharedFile(self._file.fileno(), *place)), place[1]

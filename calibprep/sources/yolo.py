@@ -11,7 +11,7 @@ from calibprep.problems import DataError
 from calibprep.sources.combined import combine
 from calibprep.sources.folder import open_folder
 from calibprep.sources.layout import choose_split, split_kind
-from calibprep.sources.lists import open_list
+from calibprep.sources.lists import open_list, without_dots
 from calibprep.sources.locating import path_parts
 from calibprep.sources.source import Source
 from calibprep.text import MIB, read_text, split_lines
@@ -75,7 +75,7 @@ def _find(entry: str, bases: list[Path], file: Path) -> Path:
     for spelling in [entry, *endings]:
         for base in bases:
             if os.path.exists(base / spelling):
-                return Path(os.path.abspath(base / spelling))
+                return Path(without_dots(base / spelling))
     hint = "Give the data set's folder with --images. Nothing is downloaded."
     raise DataError("missing-file", file, f"names {entry!r}, which was not found", hint)
 

@@ -2,7 +2,9 @@
 
 import json
 import operator
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -35,7 +37,9 @@ class BatchStream:
         if count < batch_size:
             message = f"has {counted(count, 'image')}, too few for a batch of {batch_size:,}"
             raise DataError("too-few", path, message, "Lower the batch size, or add images.")
-        self._start(images, batch_size)
+        self._start(
+            images, batch_size, partial(BatchStream, os.path.abspath(path), batch_size, recipe)
+        )
         for problem in (
             images.warnings + [remainder_warning(count, batch_size)][: count % batch_size]
         ):
@@ -55,13 +59,14 @@ class BatchStream:
         chosen = Options.of({**options, "batch_size": batch_size})
         images = live_images(source, checked_recipe(recipe), chosen, progress)
         stream = cls.__new__(cls)
-        stream._start(images, images.batch_size)
+        again = partial(BatchStream.from_images, source, recipe, batch_size, **options)
+        stream._start(images, images.batch_size, again)
         for problem in images.warnings:
             warn(problem)
         return stream
 
-    def _start(self, images: Images, batch_size: int) -> None:
-        self._images = images
+    def _start(self, images: Images, batch_size: int, again: Callable[[], "BatchStream"]) -> None:
+        self._images, self._again = images, again
         self._shape = (batch_size, *images.shape)
 
     @property
@@ -110,6 +115,10 @@ class BatchStream:
     def __repr__(self) -> str:
         return f"<BatchStream: {counted(len(self), 'batch')} of {self.shape} {self.dtype}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process opens the data again."""
+        return _reopened, (self._again, self.fingerprint)
+
     def _batches(self, numbers: range | list[int]) -> Iterator[Array]:
         images, size = self._images, self.batch_size
 
@@ -129,3 +138,11 @@ class BatchStream:
                     pool, fill, slots(), lambda: images.most_in_flight, images.workers
                 )
             yield from (batch for batch, index in filled if index % size == size - 1)
+
+
+def _reopened(again: Callable[[], BatchStream], fingerprint: str) -> BatchStream:
+    stream = again()
+    if stream.fingerprint != fingerprint:
+        message = "the data has changed since the stream was opened"
+        raise DataError("checksum-mismatch", "", message, "Open the stream again.")
+    return stream

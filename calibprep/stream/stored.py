@@ -8,30 +8,31 @@ from calibprep.files import checksum
 from calibprep.formats import FORMATS
 from calibprep.formats.header import Array
 from calibprep.inventory import take_inventory
-from calibprep.inventory.contents import Expected, Inventory
+from calibprep.inventory.contents import DataFile, Expected, Inventory
 from calibprep.manifest import Manifest
 from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped, shell_path, warning
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
+from calibprep.recipes.description import as_flags
 from calibprep.recipes.recipe import Recipe, fields_of
-from calibprep.recipes.values import as_rgb, channels_last, dtype_of, to_tensor
+from calibprep.recipes.values import as_rgb, channels_last, dtype_of, to_tensor, value_limits
 from calibprep.stream.images import Images
 
 
 def stored_images(path: StrPath, given: Recipe | None) -> Images:
     inventory = take_inventory(path, Expected(fields_of(given) if given else {}))
-    warnings = _only_warnings(inventory, path)
     content, recipe = inventory.manifest, given
+    warnings = _departures(content, given, path) if content and given else []
+    warnings += _only_warnings(inventory, path, given)
     files = [file for file in inventory.files if file.is_listed]
     places = [(file, index) for file in files for index in range(file.count)]
     if content:
         recipe = given or content.recipe
-        warnings += _departures(content, recipe, path)
         checksums = [image.checksum for image in content.images]
     elif files[0].member:
         hint = "Save its array with np.save, and open that file."
         raise UsageError("is NPZ, which cannot be read an image at a time", hint, path)
     else:
-        checksums = [checksum(image) for file in files for image in file.images()]
+        checksums = [_admitted(image, file, given) for file in files for image in file.images()]
     holds_pixels = FORMATS[inventory.format].is_picture or bool(
         content and inventory.dtype == "uint8"
     )
@@ -65,12 +66,25 @@ def stored_images(path: StrPath, given: Recipe | None) -> Images:
     )
 
 
-def _only_warnings(inventory: Inventory, path: StrPath) -> list[Problem]:
+def _admitted(image: Array, file: DataFile, recipe: Recipe | None) -> str:
+    """The checksum of an image made elsewhere, unless its values are plainly wrong."""
+    if image.dtype.kind == "f":
+        low, high = value_limits(recipe) if recipe else (-1e30, 1e30)
+        slack = (high - low) / 4  # resizing in floats overshoots
+        if not low - slack <= float(image.min()) <= float(image.max()) <= high + slack:
+            message = f"has values from {image.min():.4g} to {image.max():.4g}"
+            message += f", but the recipe gives {low:.4g} to {high:.4g}" if recipe else ""
+            raise DataError("out-of-range", file.path, message, "`calibprep validate` says more.")
+    return checksum(image)
+
+
+def _only_warnings(inventory: Inventory, path: StrPath, recipe: Recipe | None) -> list[Problem]:
     """Raise the first error. Give one warning of each kind."""
     unserved = {file.name for file in inventory.files if not file.is_listed}
     errors = [p for p in inventory.problems if p.severity == "error" and p.file not in unserved]
     if errors:
-        more = f"`calibprep validate {shell_path(path)}` lists every problem, and the repair."
+        command = f"calibprep validate {shell_path(path)} {as_flags(recipe) if recipe else ''}"
+        more = f"`{command.strip()}` lists every problem, and the repair."
         raise DataError.of(
             replace(errors[0], hint=f"{errors[0].hint} {more}"), inventory.root / errors[0].file
         )
@@ -86,6 +100,8 @@ def _departures(content: Manifest, recipe: Recipe, path: StrPath) -> list[Proble
     for aspect, ours, given in differences(content.recipe, recipe):
         message = f"was built with {aspect} {ours}, but the given recipe has {given}"
         has_no_colour = aspect == "channels" and content.stored.channels == "gray"
+        if aspect == "size":
+            raise UsageError(message, "Give the recipe the set's width and height.", path)
         if aspect not in TENSOR_ASPECTS:
             warnings.append(warning("recipe-mismatch", str(path), message, "Build it again."))
         elif has_no_colour or (content.stored.dtype != "uint8" and aspect != "layout"):

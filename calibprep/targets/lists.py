@@ -52,7 +52,7 @@ def _line_faults(target: Target, line: bytes) -> list[tuple[str, str]]:
         faults.append(("list-name-length", f"is {len(line)} bytes long, {expected}"))
     if target.lines == "stems" and line.lower().endswith(b".ppm"):
         faults.append(("list-suffix", "ends in .ppm, which the reader adds itself"))
-    if target.lines == "absolute" and not os.path.isabs(line):
+    if target.lines == "absolute" and not os.path.isabs(line.rpartition(b":=")[2]):
         faults.append(("list-path", "is no absolute path, so it depends on the working folder"))
     if line != line.strip() or b"\n" in line or (target.splits_at_spaces and len(line.split()) > 1):
         faults.append(("list-space", "holds white space that the tool misreads"))

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from calibprep.formats import FORMATS
-from calibprep.problems import Problem, UsageError, counted, one_of, warning
+from calibprep.problems import Problem, UsageError, counted, dimensions, one_of, warning
 from calibprep.recipes.description import values_in_words
 from calibprep.recipes.fields import SCALE_HINT
 from calibprep.recipes.recipe import Recipe, plain_pixels
@@ -21,12 +21,15 @@ def choose_target(name: str | None, format: str | None) -> Target:
     return target
 
 
+def check_size(target: Target, size: tuple[int, int]) -> None:
+    if target.size and target.size != size:
+        message = f"{target.about} reads only {dimensions(target.size)}, not {dimensions(size)}"
+        raise UsageError(message, "For a model of another size, leave --for out.")
+
+
 def stored_form(target: Target, recipe: Recipe) -> Recipe:
     """The recipe whose tensors go to disk."""
-    if target.size not in (None, (recipe.width, recipe.height)):
-        message = "{} reads only {}x{}".format(target.about, *target.size or ())
-        hint = "For a model of another size, use --format ppm without --for."
-        raise UsageError(f"{message}, but the size is {recipe.width}x{recipe.height}", hint)
+    check_size(target, (recipe.width, recipe.height))
     if FORMATS[target.format].is_picture:
         is_grey = recipe.channels == "gray" and target.format == "png"
         return replace(plain_pixels(recipe), layout="nhwc", channels="gray" if is_grey else "rgb")

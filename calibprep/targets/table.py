@@ -16,6 +16,7 @@ class Target(NamedTuple):
     size: tuple[int, int] | None = None
     stem: str = "{:06d}"
     per_file: Literal["batch", "image", "all"] = "batch"
+    feeds_whole_files: bool = False  # so that a file must hold one batch of the model's
     lines: Literal["names", "stems", "absolute"] | None = None  # None: it reads no list
     splits_at_spaces: bool = False
     longest_line: int | None = None
@@ -90,13 +91,13 @@ TARGETS = {
         also_reads=("npy",),
     ),
     "qnn": _QUALCOMM._replace(
-        about="Qualcomm QNN and SNPE converters, which make inputs NHWC",
+        about="Qualcomm's QNN or SNPE converter",
         instructions="qnn-onnx-converter --input_network {model} --input_list {list}\n"
         "# For qairt-converter, which keeps the model's layout, build --for qairt.",
         layout="nhwc",
     ),
     "qairt": _QUALCOMM._replace(
-        about="Qualcomm qairt-converter, which keeps the model's layout",
+        about="Qualcomm's qairt-converter",
         instructions="qairt-quantizer --input_dlc MODEL.dlc --input_list {list}",
     ),
     "ncnn": Target(
@@ -136,17 +137,19 @@ TARGETS = {
         stem="batch_calibration{}",
     ),
     "trtexec": Target(
-        "inputs for trtexec",
+        "trtexec",
         "raw",
         "trtexec --onnx={model} --loadInputs={input}:{first}\n"
         "# These are for inference. trtexec never calibrates on them: use `calibprep quantize`.",
+        feeds_whole_files=True,
     ),
     "onnx-test-data": Target(
-        "ONNX test data, as NVIDIA's ONNX samples read it",
+        "an NVIDIA ONNX sample",
         "pb",
         "onnx.numpy_helper.to_array(onnx.load_tensor({first_in_python}))\n"
         "# Copy the test_data_set_* folders beside the sample's model.",
         stem="test_data_set_{}/input_0",
+        feeds_whole_files=True,
     ),
 }
 

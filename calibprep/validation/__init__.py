@@ -1,17 +1,21 @@
 """`validate`: every problem of a set, ours or made elsewhere."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from calibprep.inventory import take_inventory
 from calibprep.inventory.contents import Expected, Inventory
-from calibprep.pipeline.picking import Progress
+from calibprep.manifest import NAME
+from calibprep.pipeline.picking import Progress, checked_progress
 from calibprep.problems import DataError, Problem, StrPath, UsageError, counted, whole_number
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.recipe import Recipe, checked_recipe, fields_of
+from calibprep.targets.rules import check_size
 from calibprep.targets.table import target_named
 from calibprep.validation.fitness import fitness_problems, stored_recipe
 from calibprep.validation.reading import content_problems
-from calibprep.validation.repair import repair_command
+from calibprep.validation.repair import blind_rebuild, repair_command
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class Validation:
     @property
     def ok(self) -> bool:
         return all(problem.severity != "error" for problem in self.problems)
+
+    def __bool__(self) -> bool:
+        return self.ok
 
     @property
     def verdict(self) -> str:
@@ -63,10 +70,16 @@ def validate(
 def examine(
     path: StrPath, expected: Expected, progress: Progress | None = None
 ) -> tuple[Validation, Inventory | None]:
+    checked_progress(progress)
+    if expected.target and expected.size:
+        check_size(expected.target, expected.size)
     try:
         inventory = take_inventory(path, expected)
     except DataError as cause:
-        return Validation([cause.problem]), None
+        is_damaged = (
+            os.path.basename(cause.problem.file) == NAME and cause.problem.code != "newer-format"
+        )
+        return Validation([cause.problem], blind_rebuild(Path(path)) if is_damaged else None), None
     problems = inventory.problems + fitness_problems(inventory, expected)
     problems += content_problems(inventory, stored_recipe(inventory, expected), progress)
     problems.sort(key=lambda problem: problem.severity != "error")

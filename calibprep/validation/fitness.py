@@ -1,26 +1,25 @@
 """Whether a set suits the recipe, the batch size and the target that it is meant for."""
 
-import re
 from dataclasses import replace
 
 from calibprep.formats import FORMATS
 from calibprep.inventory.contents import Expected, Inventory, channels_of
 from calibprep.inventory.own import surrounding_problems
-from calibprep.problems import DataError, Problem, UsageError, counted, error, warning
+from calibprep.problems import Problem, counted, error, warning
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
 from calibprep.recipes.description import doubts
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.recipe import Recipe, combine, fields_of, plain_pixels
-from calibprep.sources.lists import MAX_BYTES
-from calibprep.targets import lists, rules
-from calibprep.targets.table import Target
-from calibprep.text import read_bytes
+from calibprep.recipes.values import DTYPES
+from calibprep.validation.for_target import target_problems
 
 
 def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
     """What the user says, completed from the manifest or the data."""
     if inventory.manifest:
-        return combine(fields_of(inventory.manifest.recipe), expected.fields)
+        built = inventory.manifest.recipe
+        fields = expected.fields if built.scale else _without_bare_dtype(expected.fields)
+        return combine(fields_of(built), fields)
     width, height = (min(max(side, 1), MAX_SIDE) for side in inventory.size)
     base: dict[str, object] = {"width": width, "height": height}
     if not FORMATS[inventory.format].is_picture:
@@ -52,9 +51,20 @@ def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
     if content or "scale" in expected.fields:
         problems += doubts(content.recipe if content else intended_recipe(inventory, expected))
     if target:
-        problems += _target_problems(inventory, target) + _list_problems(inventory, target)
+        problems += target_problems(inventory, target)
     count, batch_size = inventory.count, expected.batch_size
-    if batch_size and count % batch_size:
+    if inventory.dtype not in DTYPES:
+        make = error if target else warning
+        message = f"the values are {inventory.dtype}, but models take {', '.join(DTYPES)}"
+        problems.append(make("wrong-dtype", "", message, "Cast them with astype."))
+    sizes = {file.count for file in inventory.files if file.is_readable} - {batch_size}
+    if target and target.feeds_whole_files and batch_size and sizes:
+        message = f"{target.about} feeds whole files: {max(sizes)} images, not {batch_size}"
+        problems.append(error("wrong-shape", "", message, "Build it at the model's batch size."))
+    if batch_size and 0 < count < batch_size:
+        message = f"{counted(count, 'image')} are too few for a batch of {batch_size}"
+        problems.append(error("too-few", "", message, "Add images."))
+    elif batch_size and count % batch_size:
         message = f"{counted(count, 'image')} do not divide into batches of {batch_size}"
         hint = "A stream drops the rest, but some tools crash on it."
         problems.append(warning("remainder", "", message, hint))
@@ -90,79 +100,3 @@ def _departures(built: Recipe, expected: Expected) -> list[Problem]:
             code = "padding-colour" if aspect == "fill" else "recipe-mismatch"
             problems.append(warning(code, "", message, "Build it again."))
     return problems
-
-
-def _target_problems(inventory: Inventory, target: Target) -> list[Problem]:
-    files, content = [file for file in inventory.files if file.is_listed], inventory.manifest
-    one_each = target.per_file == "image" or FORMATS[target.format].is_picture
-    numbers = [re.findall(r"\d+", file.name.replace("input_0", ""))[-1:] for file in files]
-    rules_broken = [
-        (
-            "wrong-format",
-            inventory.format not in (target.format, *target.also_reads),
-            f"reads {target.format}, not {inventory.format}",
-        ),
-        (
-            "wrong-format",
-            target.per_file == "all" and len(files) > 1,
-            "reads one file that holds every image",
-        ),
-        (
-            "wrong-shape",
-            one_each and any(file.count > 1 for file in files),
-            "reads one image from each file",
-        ),
-        (
-            "file-names",
-            "{}" in target.stem and numbers != [[str(n)] for n in range(len(files))],
-            "reads files numbered from 0, with no gap or leading zero",
-        ),
-    ]
-    problems = []
-    if content:
-        is_pixels = content.stored.dtype == "uint8"
-        rules_broken += [
-            (
-                "wrong-layout",
-                target.layout not in (None, inventory.layout),
-                f"reads {target.layout}",
-            ),
-            ("wrong-dtype", target.dtype not in (None, inventory.dtype), f"reads {target.dtype}"),
-            (
-                "normalised-twice",
-                target.normalises == "tool" and not is_pixels,
-                "normalises by itself, but the set holds finished values",
-            ),
-            (
-                "no-values",
-                target.normalises == "data" and is_pixels and content.recipe.dtype != "uint8",
-                "needs finished values, but the set holds pixels",
-            ),
-        ]
-        try:
-            problems += rules.value_warnings(target, content.recipe)
-        except UsageError as cause:
-            problems.append(replace(cause.problem, code="target-values"))
-    hint = "Build the set --for this target."
-    problems += [
-        error(code, "", f"{target.about} {rule}", hint)
-        for code, broken, rule in rules_broken
-        if broken
-    ]
-    return problems + rules.count_warnings(target, sum(max(file.count, 1) for file in files))
-
-
-def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
-    path = inventory.list_file
-    if not target.lines or (inventory.manifest and path and not path.exists()):
-        return []
-    if path is None:
-        message, hint = (
-            f"is missing, and {target.about} needs it",
-            "If it has another name, give that file.",
-        )
-        return [error("missing-list", lists.NAME, message, hint)]
-    try:
-        return lists.list_problems(target, read_bytes(path, MAX_BYTES), path.name)
-    except DataError:  # already reported, by the reader of its lines
-        return []

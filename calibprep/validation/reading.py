@@ -17,6 +17,7 @@ from calibprep.recipes.values import channels_last
 from calibprep.threads import map_in_order, thread_pool, usable_cores
 
 _Image = tuple[Place, Array, str]  # with its layout
+_SPOILING = ("not-finite", "range-outlier", "out-of-range")  # one such value outweighs the rest
 _MOST_WORKERS = 4
 
 
@@ -39,7 +40,10 @@ def content_problems(
     channels = len(recipe.mean) if recipe else channels_of(inventory.shape, inventory.layout)
     problems += values.judge([m for m in measures if len(m.low) == channels], recipe)
     if not inventory.manifest and not FORMATS[inventory.format].is_picture:
-        problems += values.judge_structure(measures, inventory.layout)
+        wild = {(p.file, p.index) for p in problems if p.code in _SPOILING}
+        problems += values.judge_structure(
+            [m for m in measures if m.place not in wild], inventory.layout
+        )
     problems += duplicate_warnings([m.place for m in measures], checksums)
     return problems + likeness.warnings()
 

@@ -2,7 +2,9 @@
 
 import glob
 import os
+import shlex
 from collections import Counter
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from calibprep.inventory.listing import files_in
 from calibprep.problems import Problem, shell_path
 from calibprep.recipes.description import as_flags
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
-from calibprep.targets.table import PLAIN, TARGETS
+from calibprep.targets.table import PLAIN, TARGETS, Target
 from calibprep.validation.fitness import intended_recipe
 
 _LIST_CODES = ("list-", "missing-list")
@@ -21,33 +23,45 @@ _LIST_CODES = ("list-", "missing-list")
 
 def repair_command(inventory: Inventory, expected: Expected, problems: list[Problem]) -> str:
     content = inventory.manifest
-    errors = [problem for problem in problems if problem.severity == "error"]
-    if content and all(problem.code.startswith(_LIST_CODES) for problem in errors):
+    is_the_list = all(p.code.startswith(_LIST_CODES) for p in problems if p.severity == "error")
+    if content and is_the_list and expected.target in (None, content.tool):
         return f"calibprep relist {shell_path(inventory.root)}"
     is_convertible = FORMATS[inventory.format].is_picture and not content
-    words = ["calibprep build", shell_path(_pictures_in(inventory)) if is_convertible else "SOURCE"]
-    words += ["-o", shell_path(_free_name(inventory.root))]
+    source = shell_path(_pictures_in(inventory)) if is_convertible else "SOURCE"
+    words = ["calibprep build", source, "-o", shell_path(_free_name(inventory.root))]
     target = next((name for name, row in TARGETS.items() if row == expected.target), None)
     target = target or (content.target if content else None)
     format = inventory.format if inventory.format in PLAIN else "npy"
-    if content and not expected.fields and not expected.target:
-        words += ["--recipe", shell_path(inventory.root / manifest.NAME)]
-    else:
-        recipe = intended_recipe(inventory, expected._replace(fields=_with_size(expected)))
-        words.append(as_flags(recipe) if all(inventory.size) else "--size WxH")
-        if (
-            recipe.dtype is None
-            and (TARGETS[target] if target else PLAIN[format]).normalises == "data"
-        ):
-            words.append("--preset NAME")
+    words += _recipe_flags(inventory, expected, TARGETS[target] if target else PLAIN[format])
     words += ["--for", target] if target else ["--format", format] if format != "ppm" else []
-    if batch_size := expected.batch_size or (content and content.batch_size):
-        words += [f"--batch-size {batch_size}"] if batch_size > 1 else []
+    if (batch_size := expected.batch_size or (content.batch_size if content else 1)) > 1:
+        words.append(f"--batch-size {batch_size}")
     if content:
-        words.append(
-            f"--count {len(content.images)} --seed {content.seed} --select {content.select}"
-        )
+        words += [f"--count {len(content.images)} --seed {content.seed}", *_choice_flags(content)]
     return " ".join([*words, "--count all"] if is_convertible else words)
+
+
+def blind_rebuild(path: Path) -> str:
+    """For a set whose manifest no longer says how it was made."""
+    folder = path if path.is_dir() else path.parent
+    return f"calibprep build SOURCE -o {shell_path(_free_name(folder))} --preset NAME"
+
+
+def _recipe_flags(inventory: Inventory, expected: Expected, target: Target) -> Iterator[str]:
+    if inventory.manifest and not expected.fields and not expected.target:
+        yield f"--recipe {shell_path(inventory.root / manifest.NAME)}"
+        return
+    recipe = intended_recipe(inventory, expected._replace(fields=_with_size(expected)))
+    yield as_flags(recipe) if all(inventory.size) else "--size WxH"
+    if recipe.dtype is None and target.normalises == "data":
+        yield "--preset NAME" + " --dtype float16" * (inventory.dtype == "float16")
+
+
+def _choice_flags(content: manifest.Manifest) -> Iterator[str]:
+    for name, setting in content.choice.items():
+        flag = {"categories": "category", "licenses": "license"}.get(name, name.replace("_", "-"))
+        for value in setting if isinstance(setting, list) else [setting]:
+            yield shlex.quote(f"--{flag}" if value is True else f"--{flag}={value}")
 
 
 def _with_size(expected: Expected) -> dict[str, object]:
@@ -55,10 +69,11 @@ def _with_size(expected: Expected) -> dict[str, object]:
 
 
 def _pictures_in(inventory: Inventory) -> str:
-    """The folder; but if the originals lie beside their conversions, only the originals."""
+    """The folder, or the list if that chooses. Of a folder converted in place, the originals."""
     names = files_in(inventory.root)
     counts = Counter(name.rpartition(".")[2] for name in names if suffix_of(name) in IMAGE_SUFFIXES)
-    if not counts and inventory.list_file:
+    is_partial = not counts or not all(file.is_listed for file in inventory.files)
+    if inventory.list_file and is_partial and any(file.is_listed for file in inventory.files):
         return str(inventory.list_file)
     if {suffix.lower() for suffix in counts} <= {inventory.format} or any(
         "/" in f.name for f in inventory.files
@@ -70,6 +85,6 @@ def _pictures_in(inventory: Inventory) -> str:
 
 
 def _free_name(root: Path) -> Path:
-    base = root if root.name not in ("", "..") else Path(os.path.abspath(root))
+    base = root if root.name not in ("", "..") else Path("set")
     names = (Path(f"{base}-fixed{number if number > 1 else ''}") for number in count(1))
     return next(name for name in names if not os.path.lexists(name))

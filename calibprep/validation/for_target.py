@@ -1,0 +1,74 @@
+"""Whether a tool will read a set rightly."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from calibprep.formats import FORMATS
+from calibprep.inventory.contents import Inventory
+from calibprep.problems import DataError, Problem, UsageError, error
+from calibprep.sources.lists import MAX_BYTES
+from calibprep.targets import lists, rules
+from calibprep.targets.table import Target
+from calibprep.text import read_bytes
+
+
+def target_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    hint = "Build the set --for this target."
+    broken = chain(_broken_file_rules(inventory, target), _broken_value_rules(inventory, target))
+    problems = [error(code, "", f"{target.about} {rule}", hint) for code, rule in broken]
+    try:
+        if inventory.manifest:
+            problems += rules.value_warnings(target, inventory.manifest.recipe)
+    except UsageError as cause:
+        problems.append(replace(cause.problem, code="target-values"))
+    count = sum(max(file.count, 1) for file in inventory.files if file.is_listed)
+    return problems + rules.count_warnings(target, count) + _list_problems(inventory, target)
+
+
+def _broken_file_rules(inventory: Inventory, target: Target) -> Iterator[tuple[str, str]]:
+    files = [file for file in inventory.files if file.is_listed]
+    if inventory.format not in (target.format, *target.also_reads):
+        yield "wrong-format", f"reads {target.format}, not {inventory.format}"
+    if target.per_file == "all" and len(files) > 1:
+        yield "wrong-format", "reads one file that holds every image"
+    reads_singly = target.per_file == "image" or FORMATS[target.format].is_picture
+    if reads_singly and any(file.count > 1 for file in files):
+        yield "wrong-shape", "reads one image from each file"
+    if any(file.header and len(file.header.shape) > 4 for file in files):
+        yield "wrong-shape", "reads four axes: join batches with np.concatenate, not np.stack"
+    numbers = [re.findall(r"\d+", file.name.replace("input_0", ""))[-1:] for file in files]
+    if "{}" in target.stem and numbers != [[str(n)] for n in range(len(files))]:
+        yield "file-names", "reads files numbered from 0, with no gap or leading zero"
+
+
+def _broken_value_rules(inventory: Inventory, target: Target) -> Iterator[tuple[str, str]]:
+    """For a set of ours. In others, the headers and the audit show these."""
+    if inventory.manifest is None:
+        return
+    holds_pixels = inventory.dtype == "uint8"
+    if target.layout not in (None, inventory.layout):
+        yield "wrong-layout", f"reads {target.layout}"
+    if target.dtype not in (None, inventory.dtype):
+        yield "wrong-dtype", f"reads {target.dtype}"
+    if target.normalises == "tool" and not holds_pixels:
+        yield "normalised-twice", "normalises by itself, but the set holds finished values"
+    if target.normalises == "data" and holds_pixels and inventory.manifest.recipe.dtype != "uint8":
+        yield "no-values", "needs finished values, but the set holds pixels"
+
+
+def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    path = inventory.list_file
+    if not target.lines or (inventory.manifest and path and not path.exists()):
+        return []
+    if path is None:
+        message, hint = (
+            f"is missing, and {target.about} needs it",
+            "If it has another name, give that file.",
+        )
+        return [error("missing-list", lists.NAME, message, hint)]
+    try:
+        return lists.list_problems(target, read_bytes(path, MAX_BYTES), path.name)
+    except DataError:  # already reported, by the reader of its lines
+        return []
