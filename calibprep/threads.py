@@ -39,7 +39,7 @@ def after_fork(method: Callable[[], None]) -> None:
 def thread_pool(workers: int) -> Iterator[Executor]:
     # Once glibc has freed a block this large, it keeps freed images for reuse, instead of handing
     # each back to the system and faulting the next one in page by page.
-    bytes(16 << 20)
+    bytes(6 << 20)
     pool = ThreadPoolExecutor(workers, thread_name_prefix="calibprep")
     try:
         yield pool

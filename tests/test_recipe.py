@@ -154,3 +154,13 @@ def test_another_fit_drops_the_presets_crop():
     assert (at.x, at.y, at.width, at.height) == (0, 0, 224, 224)
     with pytest.raises(cp.CalibprepError, match="Give both"):
         cp.Recipe.preset("yolov8", width=320)
+
+
+@pytest.mark.parametrize("channels", ["rgb", "bgr"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (9, 1), (3, 3), (40, 24)])
+def test_tensors_are_the_same_with_and_without_opencv(size, channels, monkeypatch):
+    recipe = cp.Recipe.preset("rtmdet", width=size[0], height=size[1], channels=channels)
+    pixels = picture(0, *size)
+    with_it = recipe.apply(pixels)
+    monkeypatch.setattr(resampling, "opencv", lambda: None)
+    assert np.array_equal(recipe.apply(pixels), with_it)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibprep.formats.header import Array
+from calibprep.recipes import resampling
 
 if TYPE_CHECKING:
     from calibprep.recipes.recipe import Recipe
@@ -21,9 +22,11 @@ def to_tensor(recipe: "Recipe", canvas: Array, out: Array | None = None) -> Arra
     """One image's tensor, written into `out` if that is given."""
     if out is None:
         out = np.empty(recipe.shape, dtype_of(recipe))
-    pixels = in_channel_order(canvas, recipe.channels)
-    if recipe.layout == "nchw":
-        pixels = pixels.transpose(2, 0, 1)
+    pixels = (
+        _planes(recipe, canvas)
+        if recipe.layout == "nchw"
+        else in_channel_order(canvas, recipe.channels)
+    )
     if recipe.scale is None:
         out[...] = pixels
         return out
@@ -85,6 +88,18 @@ def level_of(recipe: "Recipe", values: Array) -> Array:
 def value_limits(recipe: "Recipe") -> tuple[float, float]:
     ends = value_of(recipe, np.array([[0], [255]]))
     return float(ends.min()), float(ends.max())
+
+
+def _planes(recipe: "Recipe", canvas: Array) -> Array:
+    """Where OpenCV is in use anyway, splitting with it halves the time of a float tensor."""
+    cv2 = (
+        resampling.opencv() if recipe.filter == resampling.OPENCV_LINEAR and recipe.scale else None
+    )
+    if cv2 is None or recipe.channels == "gray":
+        return in_channel_order(canvas, recipe.channels).transpose(2, 0, 1)
+    planes = np.empty((3, *canvas.shape[:2]), np.uint8)
+    cv2.split(canvas, list(planes))
+    return planes[::-1] if recipe.channels == "bgr" else planes
 
 
 def _spread(recipe: "Recipe", numbers: tuple[float, ...]) -> Array:
