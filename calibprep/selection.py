@@ -9,9 +9,10 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from calibprep.formats.header import Array
-from calibprep.problems import DataError, UsageError, nearest, some
+from calibprep.problems import DataError, UsageError
 from calibprep.sources.locating import composed
 from calibprep.sources.source import Source
+from calibprep.wording import nearest, some
 
 SELECTIONS = ("random", "first", "balanced")
 _NO_CLASSES = "Classes come from COCO annotations, YOLO labels, or one folder for each class."

@@ -211,3 +211,20 @@ def test_files_in_subfolders_are_not_passed_over_in_silence():
     save(PIXELS, "in/more/a.ppm")
     (problem,) = cp.validate("in").problems
     assert "more/a.ppm" in problem.message
+
+
+@pytest.mark.parametrize(
+    ("built", "asked", "expected"),
+    [
+        ("", "--preset letterbox", []),
+        ("--preset torchvision", "--dtype float32", []),
+        ("--preset torchvision", "--channels gray", ["recipe-mismatch"]),
+        ("--scale 1", "--preset letterbox", []),
+        ("--scale 1", "--dtype float16", ["recipe-mismatch"]),
+        ("--dtype uint8", "--dtype float32", ["no-values"]),
+    ],
+)
+def test_only_what_is_stated_is_held_against_our_set(photos, cli, built, asked, expected):
+    cli("build", photos, "-o set --size 16", built)
+    problems = cli("validate set --json", asked, status=int(bool(expected))).json["problems"]
+    assert sorted({problem["code"] for problem in problems}) == expected

@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from calibprep.formats.header import Array
-from calibprep.problems import Problem, warning, where
+from calibprep.problems import Problem, warning
+from calibprep.wording import where
 
 Place = tuple[str, int | None]  # a file, and the index in it
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from calibprep.cli import terminal
 from calibprep.cli.options import CONSUMER, PRINTING, RECIPE, output
 from calibprep.cli.parsing import WHOLE, Command, Given, Option, only
-from calibprep.problems import UsageError, counted, dimensions, shell_path, some
+from calibprep.problems import UsageError
+from calibprep.wording import counted, dimensions, shell_path, some
 
 if TYPE_CHECKING:
     from calibprep.pipeline.building import BuildResult

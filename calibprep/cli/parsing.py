@@ -9,7 +9,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
 
-from calibprep.problems import UsageError, nearest
+from calibprep.problems import UsageError
+from calibprep.wording import nearest
 
 Given = dict[str, Any]  # by option. One that was not given is None.
 

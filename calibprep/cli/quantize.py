@@ -9,7 +9,8 @@ from calibprep.cli import terminal
 from calibprep.cli.options import NAMED_RECIPE, PRINTING, SIZE, output
 from calibprep.cli.parsing import Command, Given, Option, only
 from calibprep.cli.validate import show
-from calibprep.problems import UsageError, counted, some
+from calibprep.problems import UsageError
+from calibprep.wording import counted, some
 
 if TYPE_CHECKING:
     from calibprep.quantization import Quantized

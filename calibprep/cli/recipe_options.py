@@ -9,7 +9,7 @@ from calibprep.problems import UsageError, warn, whole_number
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.model import ModelInput, image_input, load_model
 from calibprep.recipes.presets import Fields, preset_fields
-from calibprep.recipes.recipe import Recipe, combine, fields_of
+from calibprep.recipes.recipe import Recipe, combine, stated_fields
 from calibprep.targets.table import target_named
 
 if TYPE_CHECKING:
@@ -23,11 +23,8 @@ def recipe_to_build(options: Given) -> tuple[Recipe, ModelInput | None]:
     size = target_named(options["target"]).size if options["target"] else None
     if size and "width" not in base:
         base = {**base, "width": size[0], "height": size[1]}
-    if (
-        model
-        and not {"width", "height"} <= overrides.keys()
-        and not (options["recipe"] and "width" in base)
-    ):
+    is_sized = {"width", "height"} <= (overrides | base if options["recipe"] else overrides).keys()
+    if model and not is_sized:
         raise UsageError(f"its {model}, with no fixed size", "Give --size WxH.", model.model)
     return _whole(base, overrides, options, model), model
 
@@ -40,7 +37,7 @@ def expectation(options: Given, model: ModelInput | None) -> "Expected":
     if options["preset"] or options["recipe"]:
         base = _base(options, fields)
         has_size = "width" in base | fields
-        fields = fields_of(_whole({"width": 1, "height": 1} | base, fields, options, model))
+        fields = stated_fields(_whole({"width": 1, "height": 1} | base, fields, options, model))
         fields = {k: v for k, v in fields.items() if has_size or k not in ("width", "height")}
     else:  # for its errors
         combine({"width": 1, "height": 1, "scale": None if "mean" in fields else 1}, fields)

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from calibprep.problems import Problem, grouped, visible, where
+from calibprep.problems import Problem, grouped
+from calibprep.wording import visible, where
 
 _EXAMPLES = 8
 

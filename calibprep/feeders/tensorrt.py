@@ -16,16 +16,14 @@ import numpy as np
 from calibprep.calibrator import Calibrator, checked_stream
 from calibprep.feeders.cuda import DeviceBuffer
 from calibprep.feeders.readers import Extra, Feed, constant_feeds, suited_stream
-from calibprep.files import checksum
-from calibprep.problems import (
-    CalibprepWarning,
-    DataError,
-    StrPath,
-    UsageError,
-    dimensions,
-    one_of,
-    some,
+from calibprep.feeders.tensorrt_network import (
+    check_shapes,
+    has_implicit_batch,
+    image_input,
+    input_shapes,
 )
+from calibprep.files import checksum
+from calibprep.problems import CalibprepWarning, DataError, StrPath, UsageError, one_of
 from calibprep.stream import BatchStream
 
 _BASES = {
@@ -57,10 +55,10 @@ def tensorrt_calibrator(
     feeds = constant_feeds(extra, input_name)
     is_explicit = profile is not None
     if network is not None:
-        input_name = _image_input(list(_inputs(network)), input_name, feeds)
-        is_explicit = not _has_implicit_batch(network)
+        input_name = image_input(list(input_shapes(network)), input_name, feeds)
+        is_explicit = not has_implicit_batch(network)
     if network is not None or profile is not None:
-        _check_shapes(stream, input_name, feeds, network, profile, is_explicit)
+        check_shapes(stream, input_name, feeds, network, profile, is_explicit)
 
     cursor = Calibrator(stream, cache)
     constants = [(name, checksum(array.tobytes())) for name, array in sorted(feeds.items())]
@@ -101,7 +99,7 @@ class _Callbacks:
     def get_batch(self, names: Sequence[str]) -> list[int] | None:
         with self._keeping_errors():
             if self._error is None and (batch := self._cursor.get_batch()) is not None:
-                image = _image_input(list(names), self._name, self._extra)
+                image = image_input(list(names), self._name, self._extra)
                 self._image.write(batch)
                 self._served += 1
                 self._is_complete = self._served == len(self._cursor.stream)
@@ -172,52 +170,3 @@ def _base_class(method: str) -> Any:
             f"TensorRT {tensorrt.__version__} has no calibrators: 11 removed them", hint
         )
     return getattr(tensorrt, _BASES[method])
-
-
-def _image_input(names: list[str], wanted: str | None, extra: dict[str, Any]) -> str:
-    """The one input that the stream feeds."""
-    unfed = [name for name in names if name not in extra]
-    if len(unfed) == 1 and wanted in (None, unfed[0]) and extra.keys() <= set(names):
-        return unfed[0]
-    ours = some([wanted or "the image", *extra], 10)
-    message = f"the network's inputs are {some(names, 10)}, but the calibrator feeds {ours}"
-    raise UsageError(message, "Check input_name, and give every other input in extra=.")
-
-
-def _inputs(network: Any) -> dict[str, tuple[int, ...]]:
-    tensors = (network.get_input(index) for index in range(network.num_inputs))
-    return {tensor.name: tuple(tensor.shape) for tensor in tensors}
-
-
-def _has_implicit_batch(network: Any) -> bool:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        return bool(getattr(network, "has_implicit_batch_dimension", False))
-
-
-def _check_shapes(
-    stream: BatchStream,
-    name: str | None,
-    extra: Feed,
-    network: Any,
-    profile: Any,
-    is_explicit: bool,
-) -> None:
-    if name is None:
-        raise UsageError("a profile's shapes go by name", "Give input_name or network too.")
-    declared = _inputs(network) if network is not None else {}
-    for key, ours in {name: stream.shape, **{key: a.shape for key, a in extra.items()}}.items():
-        theirs = declared.get(key)
-        if theirs is not None and not is_explicit:
-            theirs = (stream.batch_size, *theirs)
-        if theirs is None or -1 in theirs:
-            shapes = profile.get_shape(key) if profile is not None else ()
-            if len(shapes) != 3 and (theirs or key == name):
-                hint = "Give the profile that you pass to config.set_calibration_profile."
-                raise UsageError(f"the input {key!r} is dynamic, and no profile has it", hint)
-            theirs = tuple(shapes[1]) if shapes else ours  # calibration uses only the OPT shape
-        if theirs != ours:
-            message = (
-                f"TensorRT will read {dimensions(theirs)} for {key!r}, but gets {dimensions(ours)}"
-            )
-            raise UsageError(message, "Open the stream at that batch size, or build at that size.")

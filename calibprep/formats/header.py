@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calibprep.problems import Problem, dimensions, error
+from calibprep.problems import Problem, error
+from calibprep.wording import dimensions
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

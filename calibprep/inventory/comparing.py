@@ -4,8 +4,9 @@ import math
 
 from calibprep.formats import FORMATS, ppm
 from calibprep.inventory.contents import DataFile, Inventory, size_of
-from calibprep.problems import Problem, dimensions, error, warning
+from calibprep.problems import Problem, error, warning
 from calibprep.recipes.fields import MAX_SIDE
+from calibprep.wording import dimensions
 
 _MAX_IMAGE_VALUES = 3 * MAX_SIDE**2
 

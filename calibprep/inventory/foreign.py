@@ -20,10 +20,11 @@ from calibprep.inventory.contents import (
     size_of,
 )
 from calibprep.inventory.listing import files_in, follow_list
-from calibprep.problems import DataError, Problem, UsageError, error, shell_path, some, warning
+from calibprep.problems import DataError, Problem, UsageError, error, warning
 from calibprep.sources.lists import read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.targets import lists
+from calibprep.wording import shell_path, some
 
 Item = TypeVar("Item")
 

@@ -9,13 +9,14 @@ import numpy as np
 from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.inventory.contents import DataFile, channels_of, layout_of, size_of
-from calibprep.problems import DataError, StrPath, UsageError, dimensions
+from calibprep.problems import DataError, StrPath, UsageError
 from calibprep.recipes.canvas import fit_picture, fit_pixels
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.geometry import Placement, place
 from calibprep.recipes.recipe import Recipe, open_for
 from calibprep.recipes.values import DTYPES, channels_last, dtype_of, to_tensor
 from calibprep.text import read_bytes
+from calibprep.wording import dimensions
 
 _SAVE_HINT = "Save what the model gets for one photo: np.save('tensor.npy', x)."
 

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from calibprep.decoding import MAX_PIXELS
-from calibprep.problems import StrPath, UsageError, nearest, one_of, whole_number
+from calibprep.problems import StrPath, UsageError, one_of, whole_number
 from calibprep.selection import SELECTIONS
 from calibprep.sources import Narrowing, as_list
 from calibprep.threads import usable_cores
+from calibprep.wording import nearest
 
 DEFAULT_COUNT = 512
 MAX_COUNT = 1_000_000  # file names have six digits

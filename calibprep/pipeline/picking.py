@@ -10,8 +10,9 @@ from calibprep import selection
 from calibprep.audit.frames import blank_warning, blankness
 from calibprep.pipeline.loading import Loaded, Loader
 from calibprep.pipeline.options import MAX_COUNT
-from calibprep.problems import DataError, Problem, UsageError, counted, warning
+from calibprep.problems import DataError, Problem, UsageError, warning
 from calibprep.threads import map_in_order
+from calibprep.wording import counted
 
 Progress = Callable[[int, int], object]
 

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from calibprep import linux, manifest
 from calibprep.files import checksum
-from calibprep.problems import DataError, StrPath, UsageError, some, writing
+from calibprep.problems import DataError, StrPath, UsageError, writing
 from calibprep.sources.folder import is_our_set
 from calibprep.targets import lists
+from calibprep.wording import some
 
 
 @contextmanager

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from calibprep.extras import require
-from calibprep.problems import StrPath, UsageError, nearest, some
+from calibprep.problems import StrPath, UsageError
 from calibprep.recipes.model import fed_inputs, load_model
+from calibprep.wording import nearest, some
 
 # Only layers with weights. With the rest quantized too, leaving a layer in float does not help it.
 LAYER_TYPES = ("Conv", "ConvTranspose", "Gemm", "MatMul")

@@ -53,10 +53,6 @@ def values_in_words(recipe: "Recipe") -> str:
     return f"{form}, {formula(recipe)}"
 
 
-def in_words(recipe: "Recipe") -> str:
-    return f"{canvas_in_words(recipe)}; {values_in_words(recipe)}"
-
-
 def as_flags(recipe: "Recipe") -> str:
     """The options of `build` that give this recipe."""
     flags = [f"--size {recipe.width}x{recipe.height}"]

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibprep.formats.header import Array
-from calibprep.problems import UsageError, dimensions
+from calibprep.problems import UsageError
+from calibprep.wording import dimensions
 
 if TYPE_CHECKING:
     from calibprep.recipes.recipe import Recipe

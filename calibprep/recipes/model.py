@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from calibprep.extras import require
 from calibprep.formats.onnx_tensor import DTYPES
-from calibprep.problems import StrPath, UsageError, dimensions, one_of, some
+from calibprep.problems import StrPath, UsageError, one_of
 from calibprep.recipes.presets import Fields
+from calibprep.wording import dimensions, some
 
 
 class ModelInput(NamedTuple):

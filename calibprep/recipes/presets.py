@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from calibprep.problems import UsageError, nearest
+from calibprep.problems import UsageError
+from calibprep.wording import nearest
 
 Fields = dict[str, Any]
 

@@ -13,15 +13,7 @@ from calibprep.decoding.picture import Picture, Settings
 from calibprep.files import write_whole
 from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.problems import (
-    DataError,
-    StrPath,
-    UsageError,
-    checked_path,
-    dimensions,
-    nearest,
-    warn,
-)
+from calibprep.problems import DataError, StrPath, UsageError, checked_path, warn
 from calibprep.recipes.canvas import Fitted, fit_picture, fit_pixels
 from calibprep.recipes.description import doubts
 from calibprep.recipes.fields import canonical
@@ -30,6 +22,7 @@ from calibprep.recipes.presets import preset_fields
 from calibprep.recipes.values import to_tensor
 from calibprep.text import read_bytes
 from calibprep.version import FORMAT_VERSION
+from calibprep.wording import dimensions, nearest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,6 +139,12 @@ def combine(base: dict[str, Any], overrides: dict[str, Any], file: StrPath = "")
 
 def fields_of(recipe: Recipe) -> dict[str, Any]:
     return dict(vars(recipe))
+
+
+def stated_fields(recipe: Recipe) -> dict[str, Any]:
+    """A recipe without values says nothing about them."""
+    unstated = () if recipe.dtype else ("dtype", "scale", "mean", "std")
+    return {name: value for name, value in vars(recipe).items() if name not in unstated}
 
 
 def plain_pixels(recipe: Recipe) -> Recipe:

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from calibprep.formats.header import Array
-from calibprep.problems import visible
 from calibprep.report.pictures import encoded
+from calibprep.wording import visible
 
 _MOST_CHARACTERS = 400
 _MOST_ROWS = 200

@@ -8,11 +8,12 @@ from importlib.resources import files
 import numpy as np
 
 from calibprep.manifest import Manifest
-from calibprep.problems import Problem, counted, dimensions, grouped, visible, where
+from calibprep.problems import Problem, grouped
 from calibprep.recipes.description import canvas_in_words, values_in_words
 from calibprep.report.markup import aside, bars, figure, histogram, section, table, text
 from calibprep.report.pictures import Viewer
 from calibprep.validation import Validation
+from calibprep.wording import counted, dimensions, visible, where
 
 _MOST_PICTURED = 6
 _CHANNEL_NAMES = {"rgb": "red green blue", "bgr": "blue green red", "gray": "grey"}

@@ -1,19 +1,20 @@
 """A COCO data set. Only files inside the image root are read, and no URL is fetched."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from calibprep.files import Opened
-from calibprep.problems import DataError, Problem, StrPath, UsageError, counted, some, warning
+from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
 from calibprep.sources.coco_file import Dataset, Id, Image
+from calibprep.sources.coco_labels import plain_id, read_labels
 from calibprep.sources.folder import open_folder
 from calibprep.sources.layout import split_kind, without_masks
 from calibprep.sources.locating import locate, path_parts, unused_label
 from calibprep.sources.roots import split_of_annotations
 from calibprep.sources.source import Source
+from calibprep.wording import counted, some
 
 
 def open_coco(
@@ -41,7 +42,7 @@ def open_coco(
         else:
             name = unused_label(_name_of_absent(path, image), present, absent)
             absent[name] = matches
-        ids_of.setdefault(name, []).append(_plain_id(image.id))
+        ids_of.setdefault(name, []).append(plain_id(image.id))
         if size := _declared_size(image):
             sizes[name] = size
 
@@ -58,7 +59,7 @@ def open_coco(
         if root.prefetch:
             root.prefetch([name for name in names if name not in absent])
 
-    classes, labels, notes = _labels(dataset, ids_of)
+    classes, labels, notes = read_labels(dataset, ids_of)
     notes += _other_split(file, found) if file and not images else []
     if twice := [name for name, ids in ids_of.items() if len(ids) > 1]:
         notes.append(warning("repeated-entry", "", f"listed twice, used once: {some(twice)}"))
@@ -133,12 +134,6 @@ def _declared_size(image: Image) -> tuple[int, int] | None:
     return size if min(size) > 0 else None
 
 
-def _plain_id(value: Id) -> Id:
-    """7, 7.0 and "7" are one id. "007" is another."""
-    is_number = isinstance(value, str) and value.isdecimal() and len(value) < 30
-    return int(str(value)) if is_number and str(int(str(value))) == value else value
-
-
 def _license_filter(images: list[Image], licenses: Sequence[str]) -> Callable[[Image], bool]:
     wanted = set(licenses)
     present = {str(image.license) for image in images if wanted and image.license is not None}
@@ -158,51 +153,3 @@ def _other_split(file: Path, found: dict[str, list[str]]) -> list[Problem]:
                 hint = "If those are other images of the same names, give --images."
                 return [warning("split-mismatch", "", message, hint)]
     return []
-
-
-def _labels(
-    dataset: Dataset, ids_of: dict[str, list[Id]]
-) -> tuple[list[str], Callable[[str], Collection[str]], list[Problem]]:
-    as_written: dict[Id, list[Id]] = defaultdict(list)
-    for annotation in dataset.annotations or ():
-        categories = as_written[annotation.image_id]
-        categories.append(annotation.category_id)
-        if annotation.segments_info:
-            categories += [segment.category_id for segment in annotation.segments_info]
-    categories_of: dict[Id, list[Id]] = defaultdict(list)
-    for image_id, categories in as_written.items():
-        categories_of[_plain_id(image_id)] += categories
-    used = set(map(_plain_id, set().union(*as_written.values()))) - {None}
-    listed = [(_plain_id(category.id), category.name) for category in dataset.categories or ()]
-    name_of = {id: str(id if name is None else name) for id, name in listed}
-    uses = Counter(_plain_id(image.id) for image in dataset.images if image.id is not None)
-    faults = [
-        ("duplicate-id", "image ids used twice", [id for id, count in uses.items() if count > 1]),
-        (
-            "duplicate-id",
-            "category ids used twice",
-            [id for id, n in Counter(id for id, _ in listed).items() if n > 1],
-        ),
-        (
-            "dangling-id",
-            "annotations name image ids that no image has",
-            categories_of.keys() - uses.keys(),
-        ),
-        (
-            "dangling-id",
-            "annotations name unlisted category ids",
-            used - name_of.keys() if listed else (),
-        ),
-    ]
-    hint = "No image is lost by this, but --category and --select balanced may be misled."
-    notes = [
-        warning(code, "", f"{what}: {some(sorted(map(str, ids)))}", hint)
-        for code, what, ids in faults
-        if ids
-    ]
-
-    def labels(name: str) -> set[str]:
-        ids = {_plain_id(c) for id in ids_of[name] for c in categories_of.get(id, ())} - {None}
-        return {name_of.get(id, str(id)) for id in ids}
-
-    return sorted({*name_of.values(), *(str(id) for id in used - name_of.keys())}), labels, notes

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from calibprep.problems import Problem, UsageError, nearest, some, warning
+from calibprep.problems import Problem, UsageError, warning
 from calibprep.sources.source import Source
+from calibprep.wording import nearest, some
 
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:-dev)?\d*", re.IGNORECASE)
 _IMAGES = re.compile(r"(jpeg|jpg|rgb|\w+_)?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)

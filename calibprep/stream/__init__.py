@@ -13,12 +13,13 @@ from calibprep.files import checksum
 from calibprep.formats.header import Array, Shape
 from calibprep.pipeline.options import Options
 from calibprep.pipeline.picking import Progress, remainder_warning
-from calibprep.problems import DataError, Problem, StrPath, counted, warn, whole_number
+from calibprep.problems import DataError, Problem, StrPath, warn, whole_number
 from calibprep.recipes.recipe import Recipe, checked_recipe
 from calibprep.stream.images import Images
 from calibprep.stream.live import live_images
 from calibprep.stream.stored import stored_images
 from calibprep.threads import map_in_order, thread_pool
+from calibprep.wording import counted
 
 
 class BatchStream:

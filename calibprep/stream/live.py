@@ -12,13 +12,14 @@ from calibprep.formats.header import Array
 from calibprep.pipeline.loading import Loader
 from calibprep.pipeline.options import Options
 from calibprep.pipeline.picking import Picker, Progress
-from calibprep.problems import DataError, counted, some, warning
+from calibprep.problems import DataError, warning
 from calibprep.recipes.description import doubts
 from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import dtype_of, to_tensor
 from calibprep.sources import open_sources
 from calibprep.stream.images import Images
 from calibprep.threads import thread_pool
+from calibprep.wording import counted, some
 
 
 def live_images(given: Any, recipe: Recipe, options: Options, progress: Progress | None) -> Images:

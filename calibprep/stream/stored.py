@@ -10,16 +10,17 @@ from calibprep.formats.header import Array
 from calibprep.inventory import take_inventory
 from calibprep.inventory.contents import DataFile, Expected, Inventory
 from calibprep.manifest import Manifest
-from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped, shell_path, warning
+from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped, warning
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
 from calibprep.recipes.description import as_flags
-from calibprep.recipes.recipe import Recipe, fields_of
+from calibprep.recipes.recipe import Recipe, stated_fields
 from calibprep.recipes.values import as_rgb, channels_last, dtype_of, to_tensor, value_limits
 from calibprep.stream.images import Images
+from calibprep.wording import shell_path
 
 
 def stored_images(path: StrPath, given: Recipe | None) -> Images:
-    inventory = take_inventory(path, Expected(fields_of(given) if given else {}))
+    inventory = take_inventory(path, Expected(stated_fields(given) if given else {}))
     content, recipe = inventory.manifest, given
     warnings = _departures(content, given, path) if content and given else []
     warnings += _only_warnings(inventory, path, given)

@@ -4,13 +4,13 @@ import json
 import os
 from pathlib import Path
 
-from calibprep.problems import dimensions, shell_path
 from calibprep.recipes.model import ModelInput
 from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import CHANNELS
 from calibprep.targets import lists
 from calibprep.targets.rules import file_name
 from calibprep.targets.table import Target
+from calibprep.wording import dimensions, shell_path
 
 _NO_VALUES = (
     "# MEAN and STD are your model's, for pixels of 0..255. A --preset or --scale fills them in."

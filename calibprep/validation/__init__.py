@@ -8,14 +8,15 @@ from calibprep.inventory import take_inventory
 from calibprep.inventory.contents import Expected, Inventory
 from calibprep.manifest import NAME
 from calibprep.pipeline.picking import Progress, checked_progress
-from calibprep.problems import DataError, Problem, StrPath, UsageError, counted, whole_number
+from calibprep.problems import DataError, Problem, StrPath, UsageError, whole_number
 from calibprep.recipes.fields import MAX_SIDE
-from calibprep.recipes.recipe import Recipe, checked_recipe, fields_of
+from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields
 from calibprep.targets.rules import check_size
 from calibprep.targets.table import target_named
 from calibprep.validation.fitness import fitness_problems, stored_recipe
 from calibprep.validation.reading import content_problems
 from calibprep.validation.repair import blind_rebuild, repair_command
+from calibprep.wording import counted
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def validate(
     progress: Progress | None = None,
 ) -> Validation:
     """Check a set's files and values. With a `recipe`, also that it could have made them."""
-    fields = fields_of(checked_recipe(recipe)) if recipe else {}
+    fields = stated_fields(checked_recipe(recipe)) if recipe else {}
     if (width is None) != (height is None):
         raise UsageError("only one of width and height is given", "Give both, or neither.")
     if width is not None:

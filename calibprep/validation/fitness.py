@@ -5,27 +5,36 @@ from dataclasses import replace
 from calibprep.formats import FORMATS
 from calibprep.inventory.contents import Expected, Inventory, channels_of
 from calibprep.inventory.own import surrounding_problems
-from calibprep.problems import Problem, counted, error, warning
+from calibprep.problems import Problem, error, warning
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
 from calibprep.recipes.description import doubts
 from calibprep.recipes.fields import MAX_SIDE
+from calibprep.recipes.presets import Fields
 from calibprep.recipes.recipe import Recipe, combine, fields_of, plain_pixels
 from calibprep.recipes.values import DTYPES
+from calibprep.targets.table import Target
 from calibprep.validation.for_target import target_problems
+from calibprep.wording import counted
 
 
 def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
     """What the user says, completed from the manifest or the data."""
-    if inventory.manifest:
-        built = inventory.manifest.recipe
-        fields = expected.fields if built.scale else _without_bare_dtype(expected.fields)
-        return combine(fields_of(built), fields)
+    base = fields_of(inventory.manifest.recipe) if inventory.manifest else _evident(inventory)
+    fields = dict(expected.fields)
+    if not (base | fields).get("scale") and fields.get("dtype") != "uint8":
+        fields.pop("dtype", None)  # a model says that it takes floats, but not which
+    if fields.get("channels") == "gray" != base.get("channels"):
+        base |= {"mean": 0, "std": 1}
+    return combine(base, fields)
+
+
+def _evident(inventory: Inventory) -> Fields:
     width, height = (min(max(side, 1), MAX_SIDE) for side in inventory.size)
-    base: dict[str, object] = {"width": width, "height": height}
+    fields: Fields = {"width": width, "height": height}
     if not FORMATS[inventory.format].is_picture:
         is_grey = channels_of(inventory.shape, inventory.layout) == 1
-        base |= {"layout": inventory.layout, "channels": "gray" if is_grey else "rgb"}
-    return combine(base, _without_bare_dtype(expected.fields))
+        fields |= {"layout": inventory.layout, "channels": "gray" if is_grey else "rgb"}
+    return fields
 
 
 def stored_recipe(inventory: Inventory, expected: Expected) -> Recipe | None:
@@ -46,52 +55,48 @@ def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
     content, target, problems = inventory.manifest, expected.target, []
     if content:
         problems += surrounding_problems(inventory, target or content.tool)
-        problems += _departures(content.recipe, expected)
+        problems += _departures(
+            content.recipe, intended_recipe(inventory, expected), expected.fields.get("dtype")
+        )
         target = target or (content.tool if content.target else None)
     if content or "scale" in expected.fields:
         problems += doubts(content.recipe if content else intended_recipe(inventory, expected))
     if target:
         problems += target_problems(inventory, target)
-    count, batch_size = inventory.count, expected.batch_size
     if inventory.dtype not in DTYPES:
         make = error if target else warning
         message = f"the values are {inventory.dtype}, but models take {', '.join(DTYPES)}"
         problems.append(make("wrong-dtype", "", message, "Cast them with astype."))
+    return problems + _batch_problems(inventory, target, expected.batch_size)
+
+
+def _batch_problems(
+    inventory: Inventory, target: Target | None, batch_size: int | None
+) -> list[Problem]:
+    if batch_size is None:
+        return []
+    count, problems = inventory.count, []
     sizes = {file.count for file in inventory.files if file.is_readable} - {batch_size}
-    if target and target.feeds_whole_files and batch_size and sizes:
+    if target and target.feeds_whole_files and sizes:
         message = f"{target.about} feeds whole files: {max(sizes)} images, not {batch_size}"
         problems.append(error("wrong-shape", "", message, "Build it at the model's batch size."))
-    if batch_size and 0 < count < batch_size:
+    if 0 < count < batch_size:
         message = f"{counted(count, 'image')} are too few for a batch of {batch_size}"
         problems.append(error("too-few", "", message, "Add images."))
-    elif batch_size and count % batch_size:
+    elif count % batch_size:
         message = f"{counted(count, 'image')} do not divide into batches of {batch_size}"
         hint = "A stream drops the rest, but some tools crash on it."
         problems.append(warning("remainder", "", message, hint))
     return problems
 
 
-def _without_bare_dtype(fields: dict[str, object]) -> dict[str, object]:
-    """A model says that it takes floats, but not which."""
-    is_bare = fields.get("scale") is None and fields.get("dtype") != "uint8"
-    return {key: value for key, value in fields.items() if key != "dtype" or not is_bare}
-
-
-def _departures(built: Recipe, expected: Expected) -> list[Problem]:
-    fields, problems = expected.fields, []
-    if built.scale is None and fields.get("scale") is None:
-        fields = _without_bare_dtype(fields)
-        if fields.keys() != expected.fields.keys() and expected.fields["dtype"]:
-            message = f"the set has no values, but {expected.fields['dtype']} is expected"
-            make = error if built.dtype else warning
-            problems.append(make("no-values", "", message, "Build it with a --preset or --scale."))
-    elif fields.get("scale") is None and fields.get("dtype") != "uint8":
-        fields = {key: value for key, value in fields.items() if value is not None}
-        if "scale" in expected.fields:  # a whole recipe without values says nothing about them
-            fields = {key: fields[key] for key in fields.keys() - {"mean", "std"}}
-    if len(built.mean) == 3 and fields.get("channels") == "gray":
-        fields = {"mean": 0, "std": 1, **fields}
-    for aspect, ours, wanted in differences(built, combine(fields_of(built), fields)):
+def _departures(built: Recipe, intended: Recipe, dtype: str | None) -> list[Problem]:
+    problems = []
+    if dtype not in (None, "uint8") and intended.scale is None:
+        message = f"the set has no values, but {dtype} is expected"
+        make = error if built.dtype else warning
+        problems.append(make("no-values", "", message, "Build it with a --preset or --scale."))
+    for aspect, ours, wanted in differences(built, intended):
         message = f"the set was built with {aspect} {ours}, expected {wanted}"
         if aspect in TENSOR_ASPECTS and built.dtype:
             code = "wrong-layout" if aspect == "layout" else "recipe-mismatch"

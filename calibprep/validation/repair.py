@@ -12,11 +12,12 @@ from calibprep import manifest
 from calibprep.formats import FORMATS
 from calibprep.inventory.contents import Expected, Inventory
 from calibprep.inventory.listing import files_in
-from calibprep.problems import Problem, shell_path
+from calibprep.problems import Problem
 from calibprep.recipes.description import as_flags
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.targets.table import PLAIN, TARGETS, Target
 from calibprep.validation.fitness import intended_recipe
+from calibprep.wording import shell_path
 
 _LIST_CODES = ("list-", "missing-list")
 

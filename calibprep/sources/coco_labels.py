@@ -1,0 +1,62 @@
+"""The classes of a COCO data set's images, and the faults in its ids."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection
+
+from calibprep.problems import Problem, warning
+from calibprep.sources.coco_file import Dataset, Id
+from calibprep.wording import some
+
+
+def plain_id(value: Id) -> Id:
+    """7, 7.0 and "7" are one id. "007" is another."""
+    is_number = isinstance(value, str) and value.isdecimal() and len(value) < 30
+    return int(str(value)) if is_number and str(int(str(value))) == value else value
+
+
+def read_labels(
+    dataset: Dataset, ids_of: dict[str, list[Id]]
+) -> tuple[list[str], Callable[[str], Collection[str]], list[Problem]]:
+    as_written: dict[Id, list[Id]] = defaultdict(list)
+    for annotation in dataset.annotations or ():
+        categories = as_written[annotation.image_id]
+        categories.append(annotation.category_id)
+        if annotation.segments_info:
+            categories += [segment.category_id for segment in annotation.segments_info]
+    categories_of: dict[Id, list[Id]] = defaultdict(list)
+    for image_id, categories in as_written.items():
+        categories_of[plain_id(image_id)] += categories
+    used = set(map(plain_id, set().union(*as_written.values()))) - {None}
+    listed = [(plain_id(category.id), category.name) for category in dataset.categories or ()]
+    name_of = {id: str(id if name is None else name) for id, name in listed}
+    uses = Counter(plain_id(image.id) for image in dataset.images if image.id is not None)
+    faults = [
+        ("duplicate-id", "image ids used twice", [id for id, count in uses.items() if count > 1]),
+        (
+            "duplicate-id",
+            "category ids used twice",
+            [id for id, n in Counter(id for id, _ in listed).items() if n > 1],
+        ),
+        (
+            "dangling-id",
+            "annotations name image ids that no image has",
+            categories_of.keys() - uses.keys(),
+        ),
+        (
+            "dangling-id",
+            "annotations name unlisted category ids",
+            used - name_of.keys() if listed else (),
+        ),
+    ]
+    hint = "No image is lost by this, but --category and --select balanced may be misled."
+    notes = [
+        warning(code, "", f"{what}: {some(sorted(map(str, ids)))}", hint)
+        for code, what, ids in faults
+        if ids
+    ]
+
+    def labels(name: str) -> set[str]:
+        ids = {plain_id(c) for id in ids_of[name] for c in categories_of.get(id, ())} - {None}
+        return {name_of.get(id, str(id)) for id in ids}
+
+    return sorted({*name_of.values(), *(str(id) for id in used - name_of.keys())}), labels, notes
