@@ -80,7 +80,7 @@ def _parse(data: mmap.mmap, path: Path) -> Dataset:
         raise _not_coco(cause, path) from cause
     except RecursionError as cause:
         raise json_error(cause, path) from cause
-    except ValueError as cause:
+    except (msgspec.DecodeError, ValueError) as cause:
         # The slow parser takes NaN and Windows-1252, and says where a small file goes wrong.
         at = re.search(r"byte (\d+)", str(cause))
         is_nan = at and re.search(rb"NaN|Infinity", data[max(0, int(at[1]) - 2) : int(at[1]) + 9])
