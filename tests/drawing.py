@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, __version__
 
 ROOT = Path(__file__).parent.parent
+HAS_PILLOW_13 = int(__version__.split(".")[0]) >= 13
 SHAPES = [(96, 64), (64, 96), (80, 80), (131, 57), (40, 30)]
 
 

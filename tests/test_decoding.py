@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from drawing import codes, manifest_of, picture, save
+from drawing import HAS_PILLOW_13, codes, manifest_of, picture, save
 from PIL import Image
 
 import calibprep as cp
@@ -37,6 +37,8 @@ def test_every_file_of_the_format_collection(data, cli):
         if n["code"] not in ("flat-frame", "black-frame", "duplicate")
     }
     assert len(expected) == 184
+    if not HAS_PILLOW_13:
+        expected["pillow/pal4rle.bmp"]["expect"] = "reject"
     for name, entry in expected.items():
         if entry["expect"] != "decode":
             assert name in skipped or (entry["expect"] == "reject-or-warn" and name in warned), name
@@ -48,6 +50,18 @@ def test_every_file_of_the_format_collection(data, cli):
         rows, columns = ((slice(max(1, n // 2)), slice(n // 2, n)) for n in (height, width))
         means = [pixels[y, x].mean(axis=(0, 1)) for y in rows for x in columns]
         assert np.abs(np.array(means) - entry["quadrants"]).max() <= 6, name
+
+
+def test_a_run_length_bmp_with_an_odd_run_is_right_or_refused():
+    palette = b"".join(bytes([level, level, level + 1, 0]) for level in range(0, 256, 16))
+    runs = bytes([0, 3, 0x12, 0x30, 1, 0x40, 0, 0, 0, 1])  # 1 2 3 as they stand, then one 4
+    info = struct.pack("<IiiHHIIiiII", 40, 4, 1, 1, 4, 2, len(runs), 0, 0, 16, 0)
+    Path("a.bmp").write_bytes(b"BM" + struct.pack("<3I", 128, 0, 118) + info + palette + runs)
+    if HAS_PILLOW_13:
+        assert decoded("a.bmp", 4, 1)[0, :, 1].tolist() == [16, 32, 48, 64]
+    else:
+        with pytest.raises(cp.CalibprepError, match="use Pillow 13"):
+            decoded("a.bmp", 4, 1)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from drawing import picture, save
+from drawing import HAS_PILLOW_13, picture, save
 from PIL import Image
 
 import calibprep as cp
@@ -122,6 +122,10 @@ def from_the_hub(repository):
     return cp.Recipe.load(hub.hf_hub_download(repository, name))
 
 
+def resize_height_first(image, size, kernel, resize=Image.Image.resize):
+    return resize(resize(image, (image.width, size[1]), kernel), size, kernel)
+
+
 @pytest.mark.filterwarnings("ignore:.*names no processor class")
 @pytest.mark.parametrize("has_opencv", [True, False])
 @pytest.mark.parametrize("kind", ["preset", "config"])
@@ -141,8 +145,14 @@ def test_recipes_equal_their_upstream(data, kind, has_opencv, monkeypatch):
             w, h = map(int, key.split("x"))
             pixels = np.frombuffer(hashlib.shake_128(key.encode()).digest(w * h * 3), np.uint8)
             pixels = pixels.reshape(h, w, 3)
-            canvas = replace(plain_pixels(recipe), layout="nhwc", channels="rgb").apply(pixels)
-            assert hashlib.sha256(canvas.tobytes()).hexdigest()[:16] == digest, (row[kind], key)
+            plain = replace(plain_pixels(recipe), layout="nhwc", channels="rgb")
+            canvas = hashed = plain.apply(pixels)
+            if not HAS_PILLOW_13 and (row[kind], key) == ("google/vit-base-patch16-224", "333x500"):
+                # The hashes are Pillow 13's, which here resizes the height before the width.
+                with monkeypatch.context() as patch:
+                    patch.setattr(Image.Image, "resize", resize_height_first)
+                    hashed = plain.apply(pixels)
+            assert hashlib.sha256(hashed.tobytes()).hexdigest()[:16] == digest, (row[kind], key)
             ordered = canvas[..., ::-1] if row["order"] == "bgr" else canvas
             expected = (ordered.astype(float) * row["scale"] - row["mean"]) / row["std"]
             assert np.abs(replace(recipe, layout="nhwc").apply(pixels) - expected).max() < 1e-5

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, __version__
 
 from calibprep.decoding.picture import (
     ORIENTATION_TAG,
@@ -16,9 +16,10 @@ from calibprep.decoding.picture import (
     exif_orientation,
 )
 from calibprep.formats.header import Array
-from calibprep.problems import warning
+from calibprep.problems import DataError, warning
 
 _BITS, _PHOTOMETRIC, _PLANAR, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
+_BMP_RLE4 = 2
 _NATIVE = "16L" if sys.byteorder == "little" else "16B"
 
 
@@ -27,6 +28,10 @@ class PillowPicture(Picture):
         self.kind, self._data = kind, data
         self._image = self._open()
         super().__init__(self._image.width, self._image.height, settings)
+        is_rle4 = kind == "BMP" and self._image.info["compression"] == _BMP_RLE4
+        if is_rle4 and int(__version__.split(".")[0]) < 13:
+            message = f"is a 4-bit run-length BMP, which Pillow {__version__} garbles"
+            raise DataError("needs-pillow-13", "", message, "Save it as a PNG, or use Pillow 13.")
 
     def _open(self) -> Any:
         # From memory, never by path: Pillow's memory-mapped route garbles rotated TIFFs.
