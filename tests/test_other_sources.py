@@ -119,8 +119,9 @@ def write_clip(path, frames):
     import av
 
     with av.open(path, "w") as container:
-        track = container.add_stream("mpeg4", Fraction(25), {"g": "12", "bf": "2", "qscale": "1"})
-        track.width, track.height, track.bit_rate = 64, 48, 4_000_000
+        track = container.add_stream("mpeg4", Fraction(25), {"g": "12", "bf": "2"})
+        codec = track.codec_context
+        codec.width, codec.height, codec.bit_rate = 64, 48, 4_000_000
         for number in range(frames):
             pixels = picture(number, 64, 48)
             pixels[:, :32] = 2 * number

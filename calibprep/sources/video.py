@@ -48,7 +48,7 @@ def open_video(path: Path) -> Source:
     def scan(wanted: set[str]) -> Iterator[tuple[str, bytes]]:
         numbers = sorted(int(name.rpartition("#")[2]) for name in wanted)
         with opened() as (container, track):
-            track.thread_type = "AUTO"
+            track.codec_context.thread_type = "AUTO"
             if can_seek:
                 number_at = {times[number]: number for number in numbers}
                 found = (
