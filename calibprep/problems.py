@@ -3,6 +3,7 @@
 import operator
 import os
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -129,6 +130,12 @@ def checked_path(what: str, value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or not str(value) or "\0" in str(value):
         raise UsageError(f"{what} is {value!r}, expected a path")
     return Path(value)
+
+
+def tallied(problems: Iterable[Problem]) -> str:
+    """Such as "3 blank, 1 damaged"."""
+    counts = Counter(problem.code for problem in problems).most_common()
+    return ", ".join(f"{count:,} {code}" for code, count in counts)
 
 
 def grouped(problems: Iterable[Problem]) -> list[list[Problem]]:

@@ -2,15 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from calibprep.audit.measuring import Measure
 from calibprep.formats.header import Array
 from calibprep.recipes.presets import IMAGENET
 from calibprep.recipes.recipe import Recipe
-from calibprep.recipes.values import value_of
-
-_PIXELS = np.array([[0.0], [255.0]])
+from calibprep.recipes.values import BLACK_AND_WHITE, value_of
 
 
 def likely_cause(m: Measure, recipe: Recipe) -> str:
@@ -28,23 +24,23 @@ def likely_cause(m: Measure, recipe: Recipe) -> str:
 
 def _mistakes(recipe: Recipe) -> Iterator[tuple[str, Array]]:
     """Each with the values that black and white then get."""
-    right = value_of(recipe, _PIXELS)
+    right = value_of(recipe, BLACK_AND_WHITE)
     normalises = any(recipe.mean) or set(recipe.std) != {1}
     once = "divided by 255, which this recipe is not"
-    yield "not normalised", _PIXELS
-    yield "mean and std are missing" if normalises else once, _PIXELS / 255
+    yield "not normalised", BLACK_AND_WHITE
+    yield "mean and std are missing" if normalises else once, BLACK_AND_WHITE / 255
     yield (
         once if (recipe.scale or 1) == 1 else "divided by 255 twice",
-        value_of(recipe, _PIXELS / 255),
+        value_of(recipe, BLACK_AND_WHITE / 255),
     )
-    yield "divided by 255 twice, with no mean or std", _PIXELS / 255 / 255
+    yield "divided by 255 twice, with no mean or std", BLACK_AND_WHITE / 255 / 255
     yield "divided by 255 again after normalising", right / 255
-    yield "mean and std applied without dividing by 255", value_of(recipe, _PIXELS * 255)
+    yield "mean and std applied without dividing by 255", value_of(recipe, BLACK_AND_WHITE * 255)
     yield "mean and std applied twice", (right - recipe.mean) / recipe.std
     yield "std is missing", right * recipe.std
     yield "RGB and BGR are swapped", right[:, ::-1]
-    yield "scaled to -1..1", _PIXELS / 127.5 - 1
+    yield "scaled to -1..1", BLACK_AND_WHITE / 127.5 - 1
     if len(recipe.mean) == 3:
-        imagenet = (_PIXELS / 255 - IMAGENET["mean"]) / IMAGENET["std"]
+        imagenet = (BLACK_AND_WHITE / 255 - IMAGENET["mean"]) / IMAGENET["std"]
         yield "normalised with ImageNet's mean and std", imagenet
         yield "normalised with ImageNet's mean and std, in BGR", imagenet[:, ::-1]

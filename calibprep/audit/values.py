@@ -48,11 +48,7 @@ def judge_structure(measures: list[Measure], layout: str) -> list[Problem]:
         hint = "Calibrate on real photos. For raw files, check the size and the dtype."
         return [warning("noise", "", "most images look like random noise", hint)]
     message, hint = "looks scrambled, as by a reshape from the other layout", "Look at its report."
-    return [
-        warning("wrong-layout", m.place[0], message, hint, m.place[1])
-        for m in measures
-        if m.is_scrambled
-    ]
+    return [_warning("wrong-layout", m, message, hint) for m in measures if m.is_scrambled]
 
 
 def _against_recipe(measures: list[Measure], recipe: Recipe) -> list[Problem]:
@@ -70,7 +66,7 @@ def _against_recipe(measures: list[Measure], recipe: Recipe) -> list[Problem]:
         if m.step == 0 and not is_narrow and 1 < max(-ends.min(), ends.max() - 255) < _OVERSHOOT:
             message = f"has values from {m.range_in_words}, a little past the recipe's {allowed}"
             hint = "Resizing in floats overshoots. That is fine if inference does the same."
-            problems.append(warning("overshoot", m.place[0], message, hint, m.place[1]))
+            problems.append(_warning("overshoot", m, message, hint))
             continue
         if ends.min() < -1 or ends.max() > 256:
             code, fault = "out-of-range", _excess(m, recipe, ends)
@@ -134,9 +130,7 @@ def _blank_frames(measures: list[Measure], recipe: Recipe | None) -> list[Proble
         elif (m.high < black).all():
             problems.append(_error("black-frame", m, "is black throughout", BLACK_HINT))
         elif m.is_flat:
-            problems.append(
-                warning("flat-frame", m.place[0], "is one flat colour", FLAT_HINT, m.place[1])
-            )
+            problems.append(_warning("flat-frame", m, "is one flat colour", FLAT_HINT))
     return problems
 
 
@@ -158,3 +152,7 @@ def _wrong_padding(measures: list[Measure], recipe: Recipe) -> list[Problem]:
 
 def _error(code: str, m: Measure, message: str, hint: str) -> Problem:
     return error(code, m.place[0], message, hint, m.place[1])
+
+
+def _warning(code: str, m: Measure, message: str, hint: str) -> Problem:
+    return warning(code, m.place[0], message, hint, m.place[1])

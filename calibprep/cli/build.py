@@ -1,13 +1,12 @@
 """`calibprep build` and `calibprep relist`."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from calibprep.cli import terminal
 from calibprep.cli.options import CONSUMER, PRINTING, RECIPE, output
 from calibprep.cli.parsing import WHOLE, Command, Given, Option, only
-from calibprep.problems import UsageError
+from calibprep.problems import UsageError, tallied
 from calibprep.wording import counted, dimensions, shell_path, some
 
 if TYPE_CHECKING:
@@ -133,8 +132,7 @@ def _summary(result: "BuildResult", recipe: "Recipe", batch_size: int) -> Iterat
         absent = [name for name, count in result.classes.items() if not count]
         coverage = f"{len(result.classes) - len(absent):,} of {len(result.classes):,} covered"
         yield f"  classes  {coverage}" + (f"; absent: {some(absent)}" if absent else "")
-    reasons = Counter(problem.code for problem in result.skipped).most_common()
-    yield f"  skipped  {', '.join(f'{count:,} {code}' for code, count in reasons) or 'none'}"
+    yield f"  skipped  {tallied(result.skipped) or 'none'}"
 
 
 def _next_steps(result: "BuildResult", recipe: "Recipe") -> list[str]:

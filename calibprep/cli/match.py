@@ -31,7 +31,7 @@ def _match(options: Given) -> int:
       calibprep match dog.jpg tensor.npy -o recipe.json
       calibprep match dog.jpg tensor.npy --against calib
     """
-    from calibprep import matching
+    from calibprep import manifest, matching
     from calibprep.matching.evidence import Evidence
     from calibprep.recipes.description import as_flags
     from calibprep.recipes.recipe import Recipe, fields_of
@@ -43,7 +43,7 @@ def _match(options: Given) -> int:
         raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
     evidence = [Evidence(*files[at : at + 2]) for at in range(0, len(files), 2)]
     if against is not None and not (
-        Path(against, "manifest.json").exists() or against.endswith(".json")
+        Path(against, manifest.NAME).exists() or against.endswith(".json")
     ):
         hint = "For data made elsewhere, write -o recipe.json and run `validate --recipe` with it."
         raise UsageError("is no set with a manifest, and no recipe file", hint, against)

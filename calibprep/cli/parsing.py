@@ -1,7 +1,4 @@
-"""Commands and options as data, and their parser.
-
-It is argparse: typer takes 0.14 s to load and parse, which is a tenth of a whole build.
-"""
+"""Commands and options as data, and their parser."""
 
 import argparse
 import inspect

@@ -11,6 +11,7 @@ from calibprep.recipes.model import ModelInput, image_input, load_model
 from calibprep.recipes.presets import Fields, preset_fields
 from calibprep.recipes.recipe import Recipe, combine, stated_fields
 from calibprep.targets.table import target_named
+from calibprep.wording import dimensions
 
 if TYPE_CHECKING:
     from calibprep.inventory.contents import Expected
@@ -84,7 +85,7 @@ def _whole(base: Fields, overrides: Fields, options: Given, model: ModelInput | 
         overrides = {key: value for key, value in overrides.items() if key != "dtype"}
     recipe = combine(base, overrides, options["recipe"] or "")
     if model and not model.accepts(recipe.shape):
-        message = f"the recipe gives images of {'x'.join(map(str, recipe.shape))}, but its {model}"
+        message = f"the recipe gives images of {dimensions(recipe.shape)}, but its {model}"
         raise UsageError(message, "Check --size, --channels and --layout.", model.model)
     return recipe
 

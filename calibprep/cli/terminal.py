@@ -42,9 +42,8 @@ def problem_lines(problems: Iterable[Problem], label: str = "") -> Iterator[str]
             continue
         yield f"{label or first.severity} [{first.code}], {len(alike):,} times:"
         for problem in alike[:_EXAMPLES]:
-            yield f"  {where(problem.file, problem.index)}: {problem.message}".replace(
-                "  : ", "  ", 1
-            )
+            place = where(problem.file, problem.index)
+            yield f"  {place}: {problem.message}" if place else f"  {problem.message}"
         if len(alike) > _EXAMPLES:
             yield f"  and {len(alike) - _EXAMPLES:,} more (--json lists them all)"
         yield from (

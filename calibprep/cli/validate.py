@@ -29,7 +29,7 @@ def _validate(options: Given) -> int:
         validation, inventory = examine(path, expected, progress)
     if inventory and not options["quiet"] and not options["json"]:
         size = f"{dimensions(inventory.size)} ({inventory.size_from})"
-        images = counted(sum(file.count or 1 for file in inventory.files), "image")
+        images = counted(sum(file.apparent_count for file in inventory.files), "image")
         files = counted(len(inventory.files), f"{inventory.format.upper()} file")
         terminal.say(f"Checked {images} in {files} of {path} against {size}")
         if stored_recipe(inventory, expected) is None:

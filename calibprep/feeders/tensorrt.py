@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.calibrator import Calibrator, checked_stream
+from calibprep.calibrator import Calibrator
 from calibprep.feeders.cuda import DeviceBuffer
 from calibprep.feeders.readers import Extra, Feed, constant_feeds, suited_stream
 from calibprep.feeders.tensorrt_network import (
@@ -49,7 +49,7 @@ def tensorrt_calibrator(
     say, whatever the batch holds. `method` is entropy2, entropy or minmax.
     """
     base = _base_class(one_of("the method", method, _BASES))
-    if suited_stream(checked_stream(stream), uint8_input=False).dtype != np.float32:
+    if suited_stream(stream, uint8_input=False).dtype != np.float32:
         message = f"the stream gives {stream.dtype}, but TensorRT calibrates on float32"
         raise UsageError(message, "Build the set with --dtype float32, even for an FP16 input.")
     feeds = constant_feeds(extra, input_name)

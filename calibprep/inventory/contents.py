@@ -55,6 +55,15 @@ class DataFile:
             else 0
         )
 
+    @property
+    def apparent_count(self) -> int:
+        """An unreadable file stands for one image."""
+        return self.count or 1
+
+    def place(self, index: int) -> tuple[str, int | None]:
+        """Its name, and the index unless it holds only one image."""
+        return self.name, index if self.count > 1 else None
+
     def inspect(self, raw: Header | None) -> list[Problem]:
         """Read the header. `raw` describes one image of a format that has none."""
         try:

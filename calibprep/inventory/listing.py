@@ -48,8 +48,7 @@ def follow_list(
             message = f"is in {path.name} more than once"
             problems.append(warning("repeated-entry", name, message, "Keep one of its lines."))
         listed[name] = None
-        as_written, meant = (os.path.realpath(os.path.join(root, text)) for text in (entry, name))
-        if target and target.lines in ("names", "absolute") and as_written != meant:
+        if target and target.lines in ("names", "absolute") and not _is_same(entry, name, root):
             hint = "Run `calibprep relist` on the set." if is_ours else "Correct the line."
             problems.append(
                 error("list-path", name, f"is listed as {line!r}, which it is not", hint)
@@ -57,6 +56,10 @@ def follow_list(
     message, hint = f"is not in {path.name}", "Tools that follow the list will not see it."
     problems += [warning("unlisted", name, message, hint) for name in present if name not in listed]
     return list(listed), problems
+
+
+def _is_same(one: str, other: str, root: str) -> bool:
+    return len({os.path.realpath(os.path.join(root, path)) for path in (one, other)}) == 1
 
 
 def _on_disk(line: str, root: str, suffix: str) -> str | None:

@@ -9,6 +9,7 @@ from calibprep.formats.header import Array
 from calibprep.matching.evidence import Evidence
 from calibprep.recipes.geometry import Placement, visible_window
 from calibprep.recipes.presets import PRESETS, Fields
+from calibprep.recipes.values import BLACK_AND_WHITE
 
 _MOST_POINTS = 40_000
 _KNOWN: list[Fields] = [
@@ -55,7 +56,7 @@ def spell_values(line: Line, evidence: Evidence) -> Fields:
     if evidence.dtype == "uint8":
         return {"dtype": "uint8"}
     allowed = max(0.001, min(line.error, 3))
-    ends = np.array([[0], [255]])
+    ends = BLACK_AND_WHITE
     for scale, mean, std in _spellings(line):
         with np.errstate(all="ignore"):
             gap = ((ends * scale - mean) / std - (ends * line.slope + line.offset)) / line.slope

@@ -106,13 +106,12 @@ def build(
         )
         (staging / lists.NAME).write_bytes(lists.encode_list(tool, folder, [f.name for f in files]))
         (staging / manifest.NAME).write_bytes(manifest.encode(content))
-    is_picture = FORMATS[tool.format].is_picture
     return BuildResult(
         path=folder,
         format=tool.format,
         count=count,
         files=len(files),
-        shape=stored.shape if is_picture else (per_file or count, *stored.shape),
+        shape=writer.file_shape(per_file or count),
         dtype=dtype_of(stored),
         value_range=tally.value_range(),
         classes=content.classes,

@@ -1,6 +1,5 @@
 """Takes usable images from a source in order, and keeps account of the others."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -10,7 +9,7 @@ from calibprep import selection
 from calibprep.audit.frames import blank_warning, blankness
 from calibprep.pipeline.loading import Loaded, Loader
 from calibprep.pipeline.options import MAX_COUNT
-from calibprep.problems import DataError, Problem, UsageError, warning
+from calibprep.problems import DataError, Problem, UsageError, tallied, warning
 from calibprep.threads import map_in_order
 from calibprep.wording import counted
 
@@ -33,7 +32,7 @@ class Picker:
             raise DataError("too-many", "", message, "Give a --count.")
 
     def pick(self, pool: Executor, progress: Progress | None) -> Iterator[Loaded]:
-        checked_progress(progress)
+        check_progress(progress)
         first_with: dict[str, str] = {}
         for result in self._results(pool):
             if isinstance(result, Problem):
@@ -123,16 +122,14 @@ class Picker:
         message = f"{verb} {counted(count, noun)}, too few for {need}"
         hint = "Add images" + (", or lower --count or --batch-size." if count else ".")
         if self.skipped:
-            reasons = Counter(problem.code for problem in self.skipped).most_common()
-            message += f"; skipped: {', '.join(f'{number:,} {code}' for code, number in reasons)}"
+            message += f"; skipped: {tallied(self.skipped)}"
             hint += f" The first skipped is {self.skipped[0]}"
         raise DataError("too-few", "", message, hint)
 
 
-def checked_progress(progress: Progress | None) -> Progress | None:
+def check_progress(progress: Progress | None) -> None:
     if progress is not None and not callable(progress):
         raise UsageError(f"progress is {progress!r}, expected a function of (done, total)")
-    return progress
 
 
 def _top(name: str) -> str:

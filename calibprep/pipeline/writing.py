@@ -11,7 +11,7 @@ from xxhash import xxh3_128
 from calibprep import linux
 from calibprep.files import checksum, file_checksum
 from calibprep.formats import FORMATS
-from calibprep.formats.header import Array
+from calibprep.formats.header import Array, Shape
 from calibprep.manifest import File
 from calibprep.pipeline.loading import CANVAS_BUDGET
 from calibprep.recipes.canvas import Fitted
@@ -87,6 +87,10 @@ class Writer:
                 (self._folder / file.name).parent.rmdir()
         return [File(file.name, file.digest.hexdigest()) for file in self._files[:kept]], checksums
 
+    def file_shape(self, count: int) -> Shape:
+        """Of a data file that holds `count` images."""
+        return self._stored.shape if self._format.is_picture else (count, *self._stored.shape)
+
     def _is_between_files(self) -> bool:
         return self._count % self._per_file == 0 if self._per_file else self._count == 0
 
@@ -114,13 +118,13 @@ class Writer:
             data = (
                 memoryview(encode(tensor)) if encode else buffer[_HEADER_ROOM - len(header) :].data
             )
-            file.digest.update(data)
+            if self._per_file:  # a growing file is hashed at the end, with its final header
+                file.digest.update(data)
             _append(f"{self._folder}/{file.name}", data, makes_folder="/" in file.name)
         self._buffers.append(buffer)
 
     def _header(self, count: int) -> bytes:
-        shape = self._stored.shape if self._format.is_picture else (count, *self._stored.shape)
-        return self._format.header(shape, dtype_of(self._stored))
+        return self._format.header(self.file_shape(count), dtype_of(self._stored))
 
     def _close_growing_file(self, count: int) -> File:
         name = self._files[0].name

@@ -20,12 +20,9 @@ class Fitted(NamedTuple):
     shown: Array
     placement: Placement
 
-    def is_padded(self, recipe: "Recipe") -> bool:
-        return self.shown.shape[:2] != (recipe.height, recipe.width)
-
     def canvas(self, recipe: "Recipe") -> Array:
         """H x W x 3 RGB."""
-        if not self.is_padded(recipe):
+        if self.shown.shape[:2] == (recipe.height, recipe.width):
             return self.shown
         canvas = np.empty((recipe.height, recipe.width, 3), np.uint8)
         canvas[:] = _filled_row(recipe.fill, recipe.width)

@@ -6,7 +6,7 @@ import numpy as np
 
 from calibprep.recipes.description import formula, spell
 from calibprep.recipes.recipe import Recipe
-from calibprep.recipes.values import dtype_of, value_of
+from calibprep.recipes.values import BLACK_AND_WHITE, dtype_of, value_of
 
 TENSOR_ASPECTS = ("channels", "layout", "dtype", "values")
 
@@ -52,5 +52,5 @@ def aspects(recipe: Recipe) -> dict[str, str]:
 
 def same_values(one: Recipe, other: Recipe) -> bool:
     """To within a hundredth of a pixel level."""
-    ours, theirs = (value_of(recipe, np.array([[0], [255]])) for recipe in (one, other))
+    ours, theirs = (value_of(recipe, BLACK_AND_WHITE) for recipe in (one, other))
     return bool((np.abs(ours - theirs) <= (ours[1] - ours[0]) / 25_500).all())

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 CHANNELS = ("rgb", "bgr", "gray")
 LAYOUTS = ("nchw", "nhwc")
 DTYPES = ("float32", "float16", "uint8")
+BLACK_AND_WHITE = np.array([[0], [255]])
 
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601 out of 65536, as Pillow has it
 
@@ -86,7 +87,7 @@ def level_of(recipe: "Recipe", values: Array) -> Array:
 
 
 def value_limits(recipe: "Recipe") -> tuple[float, float]:
-    ends = value_of(recipe, np.array([[0], [255]]))
+    ends = value_of(recipe, BLACK_AND_WHITE)
     return float(ends.min()), float(ends.max())
 
 

@@ -7,6 +7,7 @@ from importlib.resources import files
 
 import numpy as np
 
+from calibprep.formats import FORMATS
 from calibprep.manifest import Manifest
 from calibprep.problems import Problem, grouped
 from calibprep.recipes.description import canvas_in_words, values_in_words
@@ -27,7 +28,7 @@ def page(validation: Validation, viewer: Viewer) -> str:
     parts = [
         f"<h1>{name}</h1>",
         aside(
-            f"{counted(sum(max(file.count, 1) for file in inventory.files), 'image')} of {stored}"
+            f"{counted(sum(file.apparent_count for file in inventory.files), 'image')} of {stored}"
         ),
         f'<p class="verdict {"good" if validation.ok else "error"}">{text(validation.verdict)}</p>',
         *(_problems(alike, viewer) for alike in grouped(validation.problems)),
@@ -87,7 +88,7 @@ def _sheet(viewer: Viewer) -> str:
 def _recipe(viewer: Viewer) -> str:
     content = viewer.inventory.manifest
     if content is None:
-        if viewer.recipe is None or viewer.inventory.format in ("ppm", "png"):
+        if viewer.recipe is None or FORMATS[viewer.inventory.format].is_picture:
             return section("Recipe", aside("Unknown: this set was made elsewhere."))
         return section("Recipe", table([("Checked against", values_in_words(viewer.recipe))]))
     select = content.choice.get("select", "random")

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from calibprep.audit.frames import Place, sampled
+from calibprep.formats import FORMATS
 from calibprep.formats.header import Array
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.inventory.contents import DataFile, Inventory
@@ -29,12 +30,15 @@ class Shown(NamedTuple):
 
 
 class Viewer:
-    """Reads an evenly spaced sample of a set once, and single images on request."""
+    """Shows an evenly spaced sample of a set, and single images on request.
+
+    The sample is read for its range, then again for its pictures: it is too large to keep.
+    """
 
     def __init__(self, inventory: Inventory, recipe: Recipe | None) -> None:
         self.inventory, self.recipe = inventory, recipe
         self._files = {file.name: file for file in inventory.files}
-        places = [(f, at) for f in inventory.files for at in range(max(f.count, 1))]
+        places = [(f, at) for f in inventory.files for at in range(f.apparent_count)]
         numbers = np.unique(np.linspace(0, len(places) - 1, min(len(places), MOST_SHOWN)).round())
         chosen = {int(number): places[int(number)] for number in numbers}
         grids = [
@@ -47,7 +51,7 @@ class Viewer:
         self._low = np.median([values.min() for values in finite])
         self._high = np.median([values.max() for values in finite])
         self.shown = [
-            Shown(number, (file.name, at if file.count > 1 else None), picture)
+            Shown(number, file.place(at), picture)
             for number, (file, at) in chosen.items()
             if (picture := self.picture((file.name, at)))
         ]
@@ -86,7 +90,7 @@ class Viewer:
 def _as_any_image(file: DataFile) -> Array | None:
     """A faulty PPM is often still a picture."""
     with suppress(DataError):
-        if file.format in ("ppm", "png"):
+        if FORMATS[file.format].is_picture:
             return open_for(
                 Recipe(width=1, height=1), read_bytes(file.path, MAX_FILE_BYTES)
             ).pixels()

@@ -41,10 +41,10 @@ class BatchStream:
         self._start(
             images, batch_size, partial(BatchStream, os.path.abspath(path), batch_size, recipe)
         )
-        for problem in (
-            images.warnings + [remainder_warning(count, batch_size)][: count % batch_size]
-        ):
+        for problem in images.warnings:
             warn(problem)
+        if count % batch_size:
+            warn(remainder_warning(count, batch_size))
 
     @classmethod
     def from_images(

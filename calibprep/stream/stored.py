@@ -46,7 +46,7 @@ def stored_images(path: StrPath, given: Recipe | None) -> Images:
         image = next(file.images(place))
         if checksum(image) != checksums[index]:
             message = "has changed since it was " + ("written" if content else "first read")
-            at = place if file.count > 1 else None
+            _, at = file.place(place)
             raise DataError("checksum-mismatch", file.path, message, "Copy or build it again.", at)
         if recipe and holds_pixels:
             to_tensor(recipe, as_rgb(channels_last(image, inventory.layout), channels), out)

@@ -7,7 +7,7 @@ from pathlib import Path
 from calibprep.inventory import take_inventory
 from calibprep.inventory.contents import Expected, Inventory
 from calibprep.manifest import NAME
-from calibprep.pipeline.picking import Progress, checked_progress
+from calibprep.pipeline.picking import Progress, check_progress
 from calibprep.problems import DataError, Problem, StrPath, UsageError, whole_number
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields
@@ -71,7 +71,7 @@ def validate(
 def examine(
     path: StrPath, expected: Expected, progress: Progress | None = None
 ) -> tuple[Validation, Inventory | None]:
-    checked_progress(progress)
+    check_progress(progress)
     if expected.target and expected.size:
         check_size(expected.target, expected.size)
     try:

@@ -23,7 +23,7 @@ def target_problems(inventory: Inventory, target: Target) -> list[Problem]:
             problems += rules.value_warnings(target, inventory.manifest.recipe)
     except UsageError as cause:
         problems.append(replace(cause.problem, code="target-values"))
-    count = sum(max(file.count, 1) for file in inventory.files if file.is_listed)
+    count = sum(file.apparent_count for file in inventory.files if file.is_listed)
     return problems + rules.count_warnings(target, count) + _list_problems(inventory, target)
 
 

@@ -56,8 +56,7 @@ def _images(inventory: Inventory, problems: list[Problem]) -> Iterator[_Image]:
     for file in inventory.files:
         try:
             for index, image in enumerate(file.images() if file.is_readable else ()):
-                place = file.name, index if file.count > 1 else None
-                yield place, image, layout_in(file, inventory)
+                yield file.place(index), image, layout_in(file, inventory)
         except DataError as cause:
             problems.append(DataError.of(cause.problem, file.name).problem)
 
