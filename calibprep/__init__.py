@@ -9,12 +9,13 @@ from calibprep.version import __version__
 if TYPE_CHECKING:
     from calibprep.building.from_images import build
     from calibprep.building.from_samples import convert
+    from calibprep.checking import validate
     from calibprep.feeders.calibrator import Calibrator
-    from calibprep.quantization import calibrate, quantize
-    from calibprep.quantization.validating import validate
+    from calibprep.quantization.quantizing import quantize
     from calibprep.recipes.geometry import Placement
     from calibprep.recipes.recipe import Recipe
     from calibprep.stream import BatchStream
+    from calibprep.tensorrt.calibrating import calibrate
 
 __all__ = [
     "BatchStream",
@@ -39,10 +40,10 @@ _HOMES = {
     "Placement": "recipes.geometry",
     "Recipe": "recipes.recipe",
     "build": "building.from_images",
-    "calibrate": "quantization",
+    "calibrate": "tensorrt.calibrating",
     "convert": "building.from_samples",
-    "quantize": "quantization",
-    "validate": "quantization.validating",
+    "quantize": "quantization.quantizing",
+    "validate": "checking",
 }
 
 

@@ -23,8 +23,8 @@ from scoring import cache_simulation, damage, tools
 from scoring.tasks import TASKS, outputs, session
 
 import calibprep as cp
-from calibprep.quantization.comparing import worst_db
-from calibprep.quantization.verdict import verdict_of
+from calibprep.evaluation.signal import worst_db
+from calibprep.evaluation.verdict import verdict_of
 
 FOR_TENSORRT = [name for name in tools.TOOLS if "tensorrt" in name or "calibrate" in name]
 FOR_PROCESSORS = [name for name in tools.TOOLS if name not in FOR_TENSORRT]

@@ -17,8 +17,9 @@ with atheris.instrument_imports(include=["calibprep"]):
 
     import calibprep.stream
     import calibprep.validation
-    from calibprep.quantization import is_cache, validate_cache
     from calibprep.sets.manifest import _fingerprint
+    from calibprep.tensorrt.cache import is_cache
+    from calibprep.tensorrt.cache_checks import validate_cache
 
 SOUND_CACHE = b"TRT-8502-EntropyCalibration2\nimages: 3c010a14\nonnx::Mul_1: 3d000000\nzero: 0\n"
 LETTERBOX = calibprep.Recipe.preset("ultralytics")

@@ -11,6 +11,7 @@ import pytest
 from drawing import write_photos
 from hypothesis import HealthCheck, settings
 
+import calibprep as cp
 from calibprep.cli import run
 from calibprep.problems import Problem
 from calibprep.problems.codes import MEANINGS
@@ -62,6 +63,14 @@ def real_photos(data):
 def photos(tmp_path_factory):
     """Twelve drawn JPEGs of mixed shapes. Tests do not change them."""
     return write_photos(tmp_path_factory.mktemp("shared") / "photos", 12)
+
+
+@pytest.fixture(scope="session")
+def calib(photos, tmp_path_factory):
+    """Twelve 32x32 tensors from 0 to 1. Tests do not change them."""
+    path = tmp_path_factory.mktemp("shared") / "calib"
+    cp.build(photos, path, cp.Recipe(width=32, height=32, scale="1/255", fit="stretch"))
+    return path
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult, Receipt
 from calibprep.decoding import MAX_PIXELS
+from calibprep.models.model import inputs_at
 from calibprep.problems import DataError, StrPath, UsageError, boolean, checked_path
 from calibprep.recipes.canvas import Fitted, Steps
-from calibprep.recipes.model import inputs_at
 from calibprep.recipes.recipe import Recipe, steps_of
 from calibprep.recipes.resampling import OPENCV_FILTERS
 from calibprep.recipes.values import in_channel_order

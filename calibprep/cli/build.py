@@ -24,7 +24,7 @@ from calibprep.problems.wording import counted
 
 if TYPE_CHECKING:
     from calibprep.building.assembly import BuildResult
-    from calibprep.recipes.model import ModelInput
+    from calibprep.models.model import ModelInput
 
 _choice = partial(option, "Which images")
 _regions = partial(option, "Parts of images")
@@ -111,7 +111,7 @@ def build(
     from calibprep.building import from_images
     from calibprep.cli import recipe_options
     from calibprep.decoding import lift_pillow_limit
-    from calibprep.recipes.model import image_among, inputs_at
+    from calibprep.models.model import image_among, inputs_at
     from calibprep.sampling.transform import load_transform
 
     lift_pillow_limit()
@@ -172,7 +172,7 @@ def convert(
     """
     from calibprep.building.from_samples import convert_stated
     from calibprep.cli import recipe_options
-    from calibprep.recipes.model import inputs_at, likely_image
+    from calibprep.models.model import inputs_at, likely_image
     from calibprep.sampling.shaping import Shaping
 
     inputs = inputs_at(preprocessing.model)

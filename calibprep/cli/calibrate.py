@@ -10,7 +10,7 @@ from calibprep.cli.options import Json, NamedRecipe, Quiet, Strict, output
 from calibprep.problems.wording import counted, some
 
 if TYPE_CHECKING:
-    from calibprep.quantization.calibrating import Calibrated
+    from calibprep.tensorrt.calibrating import Calibrated
 
 _VERSION = "The board's TensorRT, such as 8.5.2: see `dpkg -l | grep libnvinfer`. Required."
 _METHODS = "How ranges are found: entropy (default), percentile or minmax."
@@ -37,9 +37,9 @@ def calibrate(
     \b
      calibprep calibrate net.onnx calib -o net.cache --tensorrt 8.5.2 --check photos/
     """
-    from calibprep import quantization
+    import calibprep as cp
 
-    job = partial(quantization.calibrate, model, path, written, tensorrt=tensorrt, method=method)
+    job = partial(cp.calibrate, model, path, written, tensorrt=tensorrt, method=method)
     result = judging.run(job, model, options, preprocessing, json, quiet)
     if result is None:
         return 1
@@ -50,7 +50,7 @@ def calibrate(
 
 
 def _summary(result: "Calibrated", model: str) -> Iterator[str]:
-    from calibprep.quantization.graph import model_files
+    from calibprep.models.graph import model_files
 
     yield from judging.layer_lines(result)
     yield from judging.verdict_lines(result, "A simulation of these scales")

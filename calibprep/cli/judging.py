@@ -14,7 +14,7 @@ from calibprep.problems.wording import counted, some
 from calibprep.system.shell import shell_word
 
 if TYPE_CHECKING:
-    from calibprep.quantization.comparing import OutputFigures
+    from calibprep.evaluation.signal import OutputFigures
     from calibprep.quantization.study import Figures
 
 Result = TypeVar("Result")
@@ -65,8 +65,8 @@ def run(
     """None if the set has errors, which are then shown."""
     from calibprep.cli.recipe_options import stated_fields
     from calibprep.decoding import lift_pillow_limit
+    from calibprep.models.model import inputs_at, likely_image
     from calibprep.quantization.samples import UnusableSet
-    from calibprep.recipes.model import inputs_at, likely_image
     from calibprep.sampling.transform import load_transform
 
     lift_pillow_limit()

@@ -40,10 +40,10 @@ def quantize(
      calibprep quantize net.onnx calib -o int8.onnx --check photos/
      calibprep quantize net.onnx calib -o int8.onnx --for tensorrt --exclude '/head/*'
     """
-    from calibprep import quantization
+    import calibprep as cp
 
     job = partial(
-        quantization.quantize,
+        cp.quantize,
         model,
         path,
         written,

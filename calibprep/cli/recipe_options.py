@@ -3,6 +3,7 @@
 import re
 
 from calibprep.cli.options import NamedRecipe, RecipeOptions
+from calibprep.models.model import ModelInput
 from calibprep.problems import UsageError, warn, warning, whole_number
 from calibprep.problems.wording import dimensions
 from calibprep.recipes.fields import (
@@ -15,7 +16,6 @@ from calibprep.recipes.fields import (
     values_in,
     without,
 )
-from calibprep.recipes.model import ModelInput
 from calibprep.recipes.presets import preset_fields
 from calibprep.recipes.recipe import Recipe, completed, fields_of, with_defaults
 from calibprep.targets.table import target_named

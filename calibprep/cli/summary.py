@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from calibprep.building.assembly import BuildResult
+from calibprep.models.model import ModelInput
 from calibprep.problems import tallied
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.description import canvas_in_words, values_in_words
-from calibprep.recipes.model import ModelInput
 from calibprep.sets.manifest import Manifest
 from calibprep.system.shell import shell_path
 from calibprep.targets.instructions import instructions

@@ -52,8 +52,8 @@ def validate(
      calibprep validate tensors.npy --preset torchvision
      calibprep validate model.cache --model net.onnx --tensorrt 8.5.2
     """
-    from calibprep.quantization import validate_cache
-    from calibprep.quantization.validating import is_meant_as_cache
+    from calibprep.checking import is_meant_as_cache
+    from calibprep.tensorrt.cache_checks import validate_cache
     from calibprep.validation import examine
 
     expected = _expectation(preprocessing, target, batch_size)
@@ -128,7 +128,7 @@ def _what_was_checked(path: str, inventory: "Inventory", expected: "Expected") -
 
 def _expectation(options: RecipeOptions, target: str | None, batch_size: int | None) -> "Expected":
     from calibprep.cli.recipe_options import stated_fields
-    from calibprep.recipes.model import inputs_at, likely_image
+    from calibprep.models.model import inputs_at, likely_image
     from calibprep.sampling.shaping import batch_size_for
     from calibprep.sets.inventory import Expected
     from calibprep.targets.table import target_named

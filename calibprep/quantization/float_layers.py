@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from calibprep.evaluation.signal import Comparison, worst_db
+from calibprep.evaluation.verdict import Verdict, verdict_of
+from calibprep.models.graph import Graph, Node, attribute
 from calibprep.problems import UsageError, whole_number
 from calibprep.problems.wording import nearest, some
-from calibprep.quantization.comparing import Comparison, worst_db
-from calibprep.quantization.graph import Graph, Node, attribute
 from calibprep.quantization.observing import Observed
 from calibprep.quantization.ranges import Range
-from calibprep.quantization.verdict import Verdict, verdict_of
 
 _COUNTS = (2, 4, 8, 16, 32)
 _COUNT_WHEN_BLIND = 4  # for a model whose outputs cannot be compared

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.quantization.graph import Graph
+from calibprep.models.graph import Graph
 from calibprep.quantization.ranges import Histogram
-from calibprep.quantization.runtime import Feed, Feeds, Session
+from calibprep.runtimes.onnx_runtime import Feed, Feeds, Session
 from calibprep.system.arrays import Array, Shape
 from calibprep.system.workers import usable_cores
 

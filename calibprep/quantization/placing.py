@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from calibprep.quantization.graph import MOVING_TYPES, Graph, Node, attribute, is_layer
+from calibprep.models.graph import MOVING_TYPES, Graph, Node, attribute, is_layer
 from calibprep.quantization.ranges import EVERYTHING, Range
 
 # ONNX Runtime has 8-bit kernels for these.

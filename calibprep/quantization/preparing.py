@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from calibprep.models.graph import Graph, attribute, copy_of, name_nodes, names_read, onnx
 from calibprep.problems import StrPath, UsageError
-from calibprep.quantization.graph import Graph, attribute, copy_of, name_nodes, names_read, onnx
-from calibprep.quantization.runtime import Feed, Session
+from calibprep.runtimes.onnx_runtime import Feed, Session
 
 _PER_CHANNEL_OPSET = 13  # below it, a model with per-channel scales is written but does not load
 _FLOAT16_OPSET = 19

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.quantization.graph import (
+from calibprep.models.graph import (
     MOVING_TYPES,
     Graph,
     Node,

@@ -7,21 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from calibprep.evaluation.signal import Comparison, worst_db
+from calibprep.evaluation.verdict import verdict_of
+from calibprep.models.graph import Graph, float_graph, model_files
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
-from calibprep.quantization import placing, runtime, tensorrt
-from calibprep.quantization.comparing import Comparison, worst_db
+from calibprep.quantization import placing
 from calibprep.quantization.float_layers import checked_count, excluded_nodes
-from calibprep.quantization.graph import Graph, float_graph, model_files
 from calibprep.quantization.observing import Observed, observe
 from calibprep.quantization.preparing import prepared
 from calibprep.quantization.qdq import Scheme
 from calibprep.quantization.ranges import Range, clipped_range
 from calibprep.quantization.samples import open_samples
 from calibprep.quantization.study import Figures, Study, check_output, verdict_problems
-from calibprep.quantization.verdict import verdict_of
 from calibprep.quantization.widening import widened
+from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
+from calibprep.targets import trtexec
 
 METHODS = ("minmax", "percentile", "entropy", "squared-error")
 TARGETS = ("onnxruntime", "tensorrt")
@@ -104,7 +106,7 @@ def quantize(
     excluded = excluded_nodes(original, exclude) + placing.softmax_readers(original)
     samples = open_samples(original, model, set, recipe, progress, check, transform)
     check_output(output, [*model_files(model), *samples.files], "int8.onnx")
-    with runtime.running(model):
+    with onnx_runtime.running(model):
         graph = prepared(original, model, samples.feeds.feed(0))
         excluded = _successors(original, graph, excluded)
         if not scheme.is_tensorrt:
@@ -120,12 +122,12 @@ def quantize(
         if not scheme.is_tensorrt:
             here = study.compare(quantized, samples.checked, with_saturation=True)
             first = next(iter(samples.checked))
-            float_ms, int8_ms = runtime.milliseconds([original.model, quantized], first)
+            float_ms, int8_ms = onnx_runtime.milliseconds([original.model, quantized], first)
     content = quantized.SerializeToString()
     write_whole(output, content)
     saturation = _saturation_problems(figures.outputs, here, output)
     problems = [*figures.problems, *saturation, *verdict_problems(figures, output)]
-    shapes = tensorrt.dynamic_shapes(graph, observed.shapes)
+    shapes = trtexec.dynamic_shapes(graph, observed.shapes)
     return Quantized(
         **vars(replace(figures, problems=problems)),
         outputs_here=here,
@@ -133,7 +135,7 @@ def quantize(
         int8_ms=int8_ms,
         float_bytes=sum(map(os.path.getsize, model_files(model))),
         int8_bytes=len(content),
-        trtexec=tensorrt.commands_for_qdq(output, shapes) if scheme.is_tensorrt else {},
+        trtexec=trtexec.commands_for_qdq(output, shapes) if scheme.is_tensorrt else {},
     )
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from calibprep.models.graph import Graph
+from calibprep.models.model import inputs_of, likely_image
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warning
 from calibprep.problems.wording import dimensions, some
-from calibprep.quantization.graph import Graph
-from calibprep.quantization.runtime import Feed
 from calibprep.recipes.fields import PartialRecipe, parsed, without
-from calibprep.recipes.model import inputs_of, likely_image
 from calibprep.recipes.recipe import Recipe, checked_recipe, completed, stated_fields
+from calibprep.runtimes.onnx_runtime import Feed
 from calibprep.sets import manifest
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.stream import BatchStream

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from calibprep.evaluation.layers import Drop, worst_layers
+from calibprep.evaluation.signal import Comparison, compare
+from calibprep.evaluation.verdict import Verdict, verdict_of
+from calibprep.models.graph import Graph, is_layer
 from calibprep.problems import Problem, StrPath, UsageError, warning
 from calibprep.problems.wording import counted
 from calibprep.quantization import float_layers
-from calibprep.quantization.comparing import Comparison, compare
-from calibprep.quantization.graph import Graph, is_layer
 from calibprep.quantization.observing import Observed
 from calibprep.quantization.placing import Placement
 from calibprep.quantization.qdq import Scheme, with_qdq
 from calibprep.quantization.ranges import Range
-from calibprep.quantization.runtime import SIMULATED, UNSATURATED, Outputs, Session
 from calibprep.quantization.samples import Batches, Samples
-from calibprep.quantization.tracing import Drop, worst_layers
-from calibprep.quantization.verdict import Verdict, verdict_of
+from calibprep.runtimes.onnx_runtime import SIMULATED, UNSATURATED, Outputs, Session
 
 _TUNING_SAMPLES = 32
 _TRACED_SAMPLES = 8

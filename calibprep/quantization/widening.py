@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.quantization.graph import Graph, name_nodes, onnx
+from calibprep.models.graph import Graph, name_nodes, onnx
 
 
 def widened(graph: Graph) -> Graph:

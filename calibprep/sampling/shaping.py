@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.models.model import ModelInput, inputs_at
 from calibprep.problems import (
     DataError,
     Problem,
@@ -18,7 +19,6 @@ from calibprep.problems import (
     whole_number,
 )
 from calibprep.problems.wording import dimensions, some
-from calibprep.recipes.model import ModelInput, inputs_at
 from calibprep.recipes.values import layout_of
 from calibprep.sets.manifest import Manifest
 from calibprep.system.arrays import UNNAMED, Array, Input, Sample

@@ -16,9 +16,9 @@ from calibprep.decoding.picture import Settings
 from calibprep.formats import FORMATS
 from calibprep.formats.header import Header, check_length
 from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.models.model import ModelInput
 from calibprep.problems import DataError, Problem, reading
 from calibprep.recipes.fields import PartialRecipe, size_in
-from calibprep.recipes.model import ModelInput
 from calibprep.recipes.recipe import Recipe
 from calibprep.sets.manifest import Manifest
 from calibprep.sources.archives import open_zip_member

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from calibprep.recipes.model import ModelInput
+from calibprep.models.model import ModelInput
 from calibprep.recipes.recipe import Recipe
 from calibprep.targets import lists
 from calibprep.targets.handover import Feed, Handover, Pixels

@@ -33,9 +33,9 @@ def write_set(photos, count, work):
 
 
 def ranges(model, work):
-    from calibprep.quantization.calibrating import cache_ranges
-    from calibprep.quantization.graph import float_graph
+    from calibprep.models.graph import float_graph
     from calibprep.quantization.observing import observe
+    from calibprep.tensorrt.calibrating import cache_ranges
 
     graph = float_graph(model)
     feeds = feeders.feed_dicts(cp.BatchStream(work / "set"), "images")

@@ -3,8 +3,8 @@
 import numpy as np
 
 import calibprep as cp
+from calibprep.models.graph import float_graph
 from calibprep.quantization import placing
-from calibprep.quantization.graph import float_graph
 from calibprep.quantization.observing import observe
 from calibprep.quantization.preparing import prepared
 from calibprep.quantization.qdq import Scheme

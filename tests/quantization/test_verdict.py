@@ -5,10 +5,10 @@ from drawing import onnx_model
 from networks import IMAGES, detector, random_weights, results
 
 import calibprep as cp
-from calibprep.quantization.comparing import OutputFigures
-from calibprep.quantization.graph import Graph
-from calibprep.quantization.outputs import kinds_of
-from calibprep.quantization.verdict import verdict_of
+from calibprep.evaluation.output_kinds import kinds_of
+from calibprep.evaluation.signal import OutputFigures
+from calibprep.evaluation.verdict import verdict_of
+from calibprep.models.graph import Graph
 
 
 def test_column_snr_is_the_noise_over_each_columns_variance(calib):

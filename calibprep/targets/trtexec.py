@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from calibprep.models.graph import Graph
 from calibprep.problems import StrPath, UsageError
 from calibprep.problems.wording import dimensions
-from calibprep.quantization.graph import Graph
 from calibprep.system.arrays import Shape
 from calibprep.system.shell import sh_word
 

@@ -3,16 +3,16 @@
 import os
 from dataclasses import replace
 
+from calibprep.models.model import inputs_at, likely_image
 from calibprep.problems import StrPath, UsageError, boolean, checked_path, whole_number
-from calibprep.quantization.cache import is_cache
-from calibprep.quantization.cache_checks import validate_cache
 from calibprep.recipes.fields import PartialRecipe, parsed
-from calibprep.recipes.model import inputs_at, likely_image
 from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields
 from calibprep.sampling.shaping import batch_size_for
 from calibprep.sets.inventory import Expected
 from calibprep.system.workers import Progress
 from calibprep.targets.table import target_named
+from calibprep.tensorrt.cache import is_cache
+from calibprep.tensorrt.cache_checks import validate_cache
 from calibprep.validation import Validation, examine
 
 

@@ -3,8 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
-from calibprep.quantization.comparing import Comparison, OutputFigures
-from calibprep.quantization.outputs import Kind
+from calibprep.evaluation.output_kinds import Kind
+from calibprep.evaluation.signal import Comparison, OutputFigures
 
 Verdict = Literal["sound", "cannot tell", "doubtful", "broken"]
 

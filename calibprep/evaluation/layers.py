@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.quantization.comparing import decibels
-from calibprep.quantization.graph import Graph
-from calibprep.quantization.runtime import Feed, Session
+from calibprep.evaluation.signal import decibels
+from calibprep.models.graph import Graph
+from calibprep.runtimes.onnx_runtime import Feed, Session
 
 _MOST_NAMED = 5
 _CLEAN_DB = 48.0  # what 8 bits can hold

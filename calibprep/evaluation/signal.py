@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.quantization.graph import Graph
-from calibprep.quantization.outputs import Kind, as_columns, kinds_of
-from calibprep.quantization.runtime import Outputs
+from calibprep.evaluation.output_kinds import Kind, as_columns, kinds_of
+from calibprep.models.graph import Graph
+from calibprep.runtimes.onnx_runtime import Outputs
 from calibprep.system.arrays import Array
 
 _EXACT_DB = 200.0

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+from calibprep.models.graph import copy_of
 from calibprep.problems import DataError, StrPath
-from calibprep.quantization.graph import copy_of
 from calibprep.system.arrays import Array
 from calibprep.system.extras import require
 from calibprep.system.workers import usable_cores

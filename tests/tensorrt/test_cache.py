@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from networks import IMAGES, detector, random_weights, residual
 
 import calibprep as cp
-from calibprep.quantization import is_cache, validate_cache
-from calibprep.quantization.cache import MOST_BYTES, Cache, Entry, parse_cache
+from calibprep.tensorrt.cache import MOST_BYTES, Cache, Entry, is_cache, parse_cache
+from calibprep.tensorrt.cache_checks import validate_cache
 
 HEADER = "TRT-8502-EntropyCalibration2\n"
 SOUND = HEADER + "images: 3c010a14\nonnx::Mul_1: 3d000000\n"

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from calibprep.models.graph import Graph, float_graph, load_graph
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, error, warning
 from calibprep.problems.wording import counted, some
-from calibprep.quantization import runtime
-from calibprep.quantization.cache import ALGORITHM, REMAKE, Cache, parse_cache, read_cache_bytes
-from calibprep.quantization.cache_record import Record, model_checksum, read_record
-from calibprep.quantization.calibrating import cache_ranges
-from calibprep.quantization.graph import Graph, float_graph, load_graph
-from calibprep.quantization.mixed_outputs import mixed_output_problems
 from calibprep.quantization.observing import observe
 from calibprep.quantization.ranges import LEVELS
 from calibprep.quantization.samples import Samples, UnusableSet, open_samples, partial_recipe
-from calibprep.quantization.tensorrt import major_version, version_number
 from calibprep.recipes.fields import PartialRecipe, values_in
 from calibprep.recipes.values import in_channel_order
+from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import checksum
 from calibprep.system.workers import Progress
+from calibprep.targets.trtexec import major_version, version_number
+from calibprep.tensorrt.cache import ALGORITHM, REMAKE, Cache, parse_cache, read_cache_bytes
+from calibprep.tensorrt.cache_record import Record, model_checksum, read_record
+from calibprep.tensorrt.calibrating import cache_ranges
+from calibprep.tensorrt.mixed_outputs import mixed_output_problems
 from calibprep.validation import Validation
 
 # The tensors that TensorRT adds when it makes several layers of one node.
@@ -84,7 +84,7 @@ def validate_cache(
                 samples = open_samples(graph, model, against, recipe, progress)
             except UnusableSet as cause:
                 return replace(cause.validation, problems=cause.validation.problems + problems)
-            with runtime.running(model):
+            with onnx_runtime.running(model):
                 problems += samples.problems + _set_problems(cache, graph, samples, record, file)
             if fields.get("scale") is None:
                 fields = partial_recipe(samples.recipe)

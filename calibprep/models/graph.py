@@ -7,8 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from calibprep.models.model import fed_inputs, load_model
 from calibprep.problems import StrPath, UsageError
-from calibprep.recipes.model import fed_inputs, load_model
 from calibprep.system.arrays import Array
 from calibprep.system.extras import require
 

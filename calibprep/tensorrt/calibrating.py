@@ -4,22 +4,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from calibprep.models.graph import Graph, float_graph, model_files
 from calibprep.problems import StrPath, UsageError, checked_path, one_of
-from calibprep.quantization import placing, runtime
-from calibprep.quantization import tensorrt as next_steps
-from calibprep.quantization.cache import new_cache
-from calibprep.quantization.cache_record import Record, model_checksum, write_record
+from calibprep.quantization import placing
 from calibprep.quantization.float_layers import checked_count, excluded_nodes
-from calibprep.quantization.graph import Graph, float_graph, model_files
-from calibprep.quantization.mixed_outputs import mixed_output_problems
 from calibprep.quantization.observing import Observed, observe
 from calibprep.quantization.preparing import prepared
 from calibprep.quantization.qdq import Scheme
 from calibprep.quantization.ranges import LEVELS, Range, clipped_range
 from calibprep.quantization.samples import open_samples
 from calibprep.quantization.study import Figures, Study, check_output, verdict_problems
+from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import checksum, write_whole
 from calibprep.system.workers import Progress
+from calibprep.targets import trtexec
+from calibprep.tensorrt.cache import new_cache
+from calibprep.tensorrt.cache_record import Record, model_checksum, write_record
+from calibprep.tensorrt.mixed_outputs import mixed_output_problems
 
 METHODS = ("entropy", "percentile", "minmax")
 
@@ -77,13 +78,13 @@ def calibrate(
         'trtexec --onnx=model.onnx --int8 --fp16 --calib=model.cache --saveEngine=model.engine'
     """
     model, output = checked_path("the model", model), checked_path("the output", output)
-    version, count = next_steps.version_number(tensorrt), checked_count(float_layers)
+    version, count = trtexec.version_number(tensorrt), checked_count(float_layers)
     one_of("--method", method, METHODS)
     graph = float_graph(model)
     excluded = excluded_nodes(graph, exclude)
     samples = open_samples(graph, model, set, recipe, progress, check, transform)
     check_output(output, [*model_files(model), *samples.files], "model.cache")
-    with runtime.running(model):
+    with onnx_runtime.running(model):
         simulated = prepared(graph, model)
         observed = observe(graph, samples.feeds)
         ranges = _without_flat_tails(graph, cache_ranges(graph, observed, method))
@@ -117,12 +118,12 @@ def calibrate(
     write_record(output, record)
     problems = figures.problems + mixed_output_problems(graph, cache.scales, str(output))
     problems += verdict_problems(figures, output)
-    shapes = next_steps.dynamic_shapes(graph, observed.shapes)
+    shapes = trtexec.dynamic_shapes(graph, observed.shapes)
     return Calibrated(
         **vars(replace(figures, problems=problems)),
         scales=cache.scales,
-        trtexec=next_steps.command_for_cache(model, output, shapes),
-        nvinfer=next_steps.nvinfer_lines(model, output),
+        trtexec=trtexec.command_for_cache(model, output, shapes),
+        nvinfer=trtexec.nvinfer_lines(model, output),
     )
 
 

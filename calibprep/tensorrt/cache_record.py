@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from calibprep.models.graph import model_files
 from calibprep.problems import DataError, StrPath, reading
-from calibprep.quantization.graph import model_files
 from calibprep.system.files import MIB, checksum, file_checksum, read_bytes, write_whole
 
 

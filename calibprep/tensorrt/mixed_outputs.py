@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from calibprep.models.graph import MOVING_TYPES, Graph
 from calibprep.problems import Problem, warning
-from calibprep.quantization.graph import MOVING_TYPES, Graph
 from calibprep.system.shell import shell_word
 
 _JOINING_TYPES = MOVING_TYPES | {"Concat"}

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from calibprep.quantization.graph import MOVING_TYPES, Graph, is_layer
+from calibprep.models.graph import MOVING_TYPES, Graph, is_layer
 from calibprep.system.arrays import Array, Shape
 
 Kind = Literal["class scores", "embedding", "detections", "other", "selection"]

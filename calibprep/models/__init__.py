@@ -1,0 +1,1 @@
+"""A model file: its inputs, outputs, metadata and graph."""

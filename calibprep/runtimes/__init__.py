@@ -1,0 +1,1 @@
+"""What gives a model's outputs for a batch."""

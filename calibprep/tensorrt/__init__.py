@@ -1,0 +1,1 @@
+"""TensorRT's calibration caches, their checks, and the calibrator."""
