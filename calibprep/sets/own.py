@@ -1,11 +1,13 @@
 """A set with our manifest."""
 
+import math
 import struct
 import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from calibprep.formats.axes import shape_of
 from calibprep.formats.header import Header
 from calibprep.problems import Problem, error, warning
 from calibprep.problems.wording import dimensions
@@ -31,11 +33,24 @@ def own_inventory(folder: Path, expected: Expected) -> Inventory:
     named = next((at for at, each in enumerate(inputs) if each.name == expected.input_name), None)
     inventory = with_others(inputs, named if by_recipe is None else by_recipe)
     if inventory.layout and expected.size not in (None, inventory.size):
-        message = f"the set was built with size {dimensions(inventory.size)}, "
-        message += f"expected {dimensions(expected.size or ())} ({expected.size_from})"
-        hint = "Build it again at that size, which --model takes from the model."
-        inventory.problems.append(error("wrong-size", "", message, hint))
+        inventory.problems += _size_problems(inventory, expected)
     return inventory
+
+
+def _size_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
+    """One for the set, and the code that such files get when they were made elsewhere."""
+    assert expected.size and inventory.layout
+    message = f"the set was built with size {dimensions(inventory.size)}, "
+    message += f"expected {dimensions(expected.size)} ({expected.size_from})"
+    hint = "Build it again at that size, which --model takes from the model."
+    problems = [error("wrong-size", "", message, hint)]
+    if not inventory.is_picture:
+        wanted = shape_of(expected.size, inventory.channels, inventory.layout)
+        message = f"the samples are {dimensions(inventory.shape)}, expected {dimensions(wanted)}"
+        problems.append(error("wrong-shape", "", message))
+    elif math.prod(inventory.size) > math.prod(expected.size):
+        problems.append(error("oversized", "", "the pictures are larger than a reader expects"))
+    return problems
 
 
 def _one_input(
