@@ -148,10 +148,10 @@ class _Opener:
             return open_yolo(tree, path, narrowing)
         from calibprep.sources.lists import open_list
 
-        source, root = open_list(tree, path, [Path(narrowing.images)] if narrowing.images else [])
-        if narrowing.split:
-            source = layout.one_split(source, narrowing.split)
-        return with_labels(source, tree, root, narrowing)
+        roots_given = [Path(narrowing.images)] if narrowing.images else []
+        listed, root = open_list(tree, path, roots_given, narrowing.wants_truth)
+        source = layout.one_split(listed, narrowing.split) if narrowing.split else listed
+        return with_labels(source, tree, root, narrowing, listed.names)
 
     def _open_plain(self, tree: Tree, root: Path, listing: Listing, shown: Path) -> Source:
         self._refuse_options_for_annotations(shown)

@@ -24,10 +24,11 @@ def open_coco(
     """`given` is a file or a `COCO` object's data. `images` is the root, if the user gave one."""
     file = given if isinstance(given, Path) else None
     label = file or "the COCO object"
+    needs_shapes = narrowing.needs_boxes or narrowing.wants_truth
     if file:
-        dataset = read_dataset(tree, file, narrowing.needs_boxes)
+        dataset = read_dataset(tree, file, needs_shapes)
     else:
-        dataset = from_objects(given, label, narrowing.needs_boxes)
+        dataset = from_objects(given, label, needs_shapes)
     is_licensed = _license_filter(dataset.images, narrowing.licenses)
     declared = [_declared_path(image) for image in dataset.images]
     if not any(declared):
@@ -69,12 +70,7 @@ def open_coco(
     if twice := [name for name, ids in ids_of.items() if len(ids) > 1]:
         notes.append(warning("repeated-entry", "", f"listed twice, used once: {some(twice)}"))
     notes += [note for note in root.warnings if absent and note.code == "unreadable"]
-    boxes = None
-    if narrowing.needs_boxes:
-        from calibprep.sources.coco_boxes import read_boxes
-
-        boxes = read_boxes(dataset, ids_of, sizes, narrowing.categories)
-    return replace(
+    source = replace(
         root,
         names=list(ids_of),
         open=open_image,
@@ -83,9 +79,19 @@ def open_coco(
         warnings=notes,
         classes=classes,
         labels=labels,
-        boxes=boxes,
         declared_sizes=sizes,
     )
+    if not needs_shapes:
+        return source
+    from calibprep.sources.coco_boxes import Annotations
+
+    annotations = Annotations(dataset, label, ids_of, sizes)
+    if narrowing.needs_boxes:
+        source.boxes = annotations.boxes(narrowing.categories)
+    try:
+        return replace(source, truth=annotations.truth() if narrowing.wants_truth else None)
+    except DataError as cause:
+        return source.without_truth(cause.problem)
 
 
 def confined_folder(tree: Tree, root: Path) -> Source:

@@ -1,21 +1,20 @@
-"""The boxes of a COCO data set, through pycocotools' index and its masks."""
+"""The boxes and the ground truth of a COCO data set."""
 
-import io
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import redirect_stdout
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import msgspec
 import numpy as np
 from pycocotools import mask
-from pycocotools.coco import COCO
 
-from calibprep.problems import DataError
+from calibprep.problems import DataError, StrPath
 from calibprep.sources.coco_file import Dataset, Id, Shape
 from calibprep.sources.coco_labels import class_names, plain_id
-from calibprep.sources.source import Box
+from calibprep.sources.source import AnnotatedObject, Box, ClassId, Truth
 
 _Frame = tuple[float, float] | None
 _Bounds = tuple[float, float, float, float]
@@ -23,74 +22,141 @@ _Bounds = tuple[float, float, float, float]
 _EMPTY = (0.0, 0.0, 0.0, 0.0)
 _DETECTRON_XYWH = 1
 _LONGEST_SIDE = 60_000  # pycocotools counts a mask's pixels in 32 bits
+_MOST_FRACTION = 1.1  # a box may reach a little outside the image
 
 
-def read_boxes(
-    dataset: Dataset[Shape],
-    ids_of: dict[str, list[Id]],
-    sizes: dict[str, tuple[int, int]],
-    categories: Sequence[str],
-) -> Callable[[str], Sequence[Box]] | None:
-    """An image's boxes but for crowds, or None if no annotation has a box or a mask."""
-    if not any(_shapes_in(dataset)):
-        return None
-    name_of = class_names(dataset)
+class Annotations:
+    """What a file says of each image. `ids_of` and `sizes` go by the images' names."""
 
-    @cache
-    def label_of(category: Id) -> str:
-        return name_of.get(plain_id(category), str(plain_id(category)))
+    def __init__(
+        self,
+        dataset: Dataset[Shape],
+        file: StrPath,
+        ids_of: dict[str, list[Id]],
+        sizes: dict[str, tuple[int, int]],
+    ) -> None:
+        self._file, self._ids_of, self._sizes = file, ids_of, sizes
+        self._class_names = class_names(dataset)
+        self._plain_id = cache(plain_id)
+        self._shapes_of: dict[Id, list[Shape]] = defaultdict(list)
+        for annotation in dataset.annotations or ():
+            shapes = annotation.segments_info or [annotation]
+            self._shapes_of[plain_id(annotation.image_id)] += shapes
 
-    index = _index(
-        (image_id, shape)
-        for image_id, shape in _shapes_in(dataset)
-        if not categories or label_of(shape.category_id) in categories
-    )
+    def boxes(self, categories: Sequence[str]) -> Callable[[str], Sequence[Box]] | None:
+        """An image's boxes but for crowds, or None if no annotation has a box or a mask."""
+        if not any(map(_is_placed, self._all_shapes())):
+            return None
+        self._check_pixels()
 
-    def boxes(name: str) -> list[Box]:
+        def boxes(name: str) -> list[Box]:
+            return [found.box for found in self._objects(name, categories) if not found.is_crowd]
+
+        return boxes
+
+    def truth(self) -> Truth | None:
+        used = {shape.category_id for shape in self._all_shapes()} - {None}
+        if not used:  # captions, or a test split
+            return None
+        names = {self._class_id(id): self._class_name(id) for id in [*self._class_names, *used]}
+        classes = {id: names[id] for id in sorted(names, key=lambda id: (isinstance(id, str), id))}
+        if not any(map(_is_placed, self._all_shapes())):
+            return Truth("coco", classes, label=self._only_class)
+        self._check_pixels()
+        return Truth("coco", classes, objects=self._objects)
+
+    def _objects(self, name: str, categories: Sequence[str] = ()) -> list[AnnotatedObject]:
         found = []
-        for id in dict.fromkeys(ids_of[name]):
-            for entry in index.imgToAnns.get(id, ()):
-                shape = entry["shape"]
-                _check_form(shape, name)
-                if shape.iscrowd not in (1, "1", "true"):
-                    bounds, frame = _bounds(shape, sizes.get(name))
-                    found.append(Box(*bounds, label_of(shape.category_id), frame))
+        for shape in filter(_is_placed, self._shapes(name)):
+            label = self._class_name(shape.category_id)
+            if categories and label not in categories:
+                continue
+            _check_form(shape, name)
+            bounds, frame = _bounds(shape, self._sizes.get(name))
+            box = Box(*_around_rotated(bounds, shape), label, frame)
+            is_crowd = shape.iscrowd in (1, "1", "true")
+            class_id = self._class_id(shape.category_id)
+            found.append(AnnotatedObject(box, class_id, is_crowd, _number(shape.area) or None))
         return found
 
-    return boxes
+    def _only_class(self, name: str) -> ClassId | None:
+        ids = {self._class_id(shape.category_id) for shape in self._shapes(name)}
+        return ids.pop() if len(ids) == 1 else None
+
+    def _shapes(self, name: str) -> Iterator[Shape]:
+        for image_id in dict.fromkeys(self._ids_of[name]):
+            yield from self._shapes_of.get(image_id, ())
+
+    def _all_shapes(self) -> Iterator[Shape]:
+        for shapes in self._shapes_of.values():
+            yield from shapes
+
+    def _class_id(self, category: Id) -> ClassId:
+        id = self._plain_id(category)
+        return int(id) if isinstance(id, int | float) and id % 1 == 0 else str(id)
+
+    def _class_name(self, category: Id) -> str:
+        id = self._plain_id(category)
+        return self._class_names.get(id, str(id))
+
+    def _check_pixels(self) -> None:
+        """Fractions are not scaled, as nothing says whether they start at a corner or a centre."""
+        has_fractions = False
+        for shape in filter(_is_placed, self._all_shapes()):
+            numbers = _stated_numbers(shape)
+            if any(number > _MOST_FRACTION for number in numbers):
+                return
+            has_fractions |= any(0 < number < 1 for number in numbers)
+        if has_fractions:
+            message = "gives its boxes as fractions of the image, from 0 to 1, expected pixels"
+            hint = "Multiply them by each image's width and height, or export YOLO labels."
+            raise DataError("not-coco", self._file, message, hint)
 
 
-def _shapes_in(dataset: Dataset[Shape]) -> Iterator[tuple[Id, Shape]]:
-    """Those that have a box or a mask, each with its image's id."""
-    for annotation in dataset.annotations or ():
-        for shape in annotation.segments_info or [annotation]:
-            if shape.bbox is not None or shape.segmentation:
-                yield annotation.image_id, shape
+def _is_placed(shape: Shape) -> bool:
+    return shape.bbox is not None or bool(shape.segmentation)
 
 
-def _index(shapes: Iterable[tuple[Id, Shape]]) -> Any:
-    """Annotations get ids of our own, as files repeat or lack them."""
-    entries = [
-        {"id": number, "image_id": plain_id(image_id), "shape": shape}
-        for number, (image_id, shape) in enumerate(shapes)
-    ]
-    index: Any = COCO()
-    index.dataset = {"annotations": entries}
-    with redirect_stdout(io.StringIO()):  # it prints its progress
-        index.createIndex()
-    return index
+def _number(value: Any) -> float:
+    """0 for what is no finite number."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(value)):
+            return number
+    return 0
+
+
+def _stated_numbers(shape: Shape) -> list[float]:
+    """Those of its box, or else of its first polygon."""
+    numbers = shape.bbox or (shape.segmentation and msgspec.json.decode(shape.segmentation))
+    if not numbers or not isinstance(numbers, tuple | list):
+        return []
+    return list(map(_number, numbers[0] if isinstance(numbers[0], list) else numbers))
 
 
 def _check_form(shape: Shape, image: str) -> None:
-    """Rotated boxes start at their centre, and Detectron2 has modes with two corners."""
+    """Rotated boxes differ in their units and pivots, and Detectron2 has modes with two corners."""
     if isinstance(shape.bbox, tuple) and len(shape.bbox) > 4:
-        found = f"{len(shape.bbox)} numbers"
+        found = f"of {len(shape.bbox)} numbers"
     elif shape.bbox_mode not in (None, _DETECTRON_XYWH):
-        found = f"bbox_mode {shape.bbox_mode!r}"
+        found = f"of bbox_mode {shape.bbox_mode!r}"
+    elif shape.bbox and _number(shape.rotation):
+        found = f"with a rotation of {_number(shape.rotation):g}"
     else:
         return
-    message = f"has a box of {found}, expected COCO's x, y, width and height"
+    message = f"has a box {found}, expected COCO's x, y, width and height"
     raise DataError("not-coco", image, message, "Convert the boxes to that form.")
+
+
+def _around_rotated(bounds: _Bounds, shape: Shape) -> _Bounds:
+    """CVAT writes a box as it was before it was turned about its centre, and the degrees."""
+    attributes = shape.attributes if isinstance(shape.attributes, dict) else {}
+    x, y, width, height = bounds
+    angle = math.radians(_number(attributes.get("rotation")))
+    if not angle or not shape.bbox or min(width, height) <= 0:
+        return bounds
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    across, down = width * cos + height * sin, width * sin + height * cos
+    return x + (width - across) / 2, y + (height - down) / 2, across, down
 
 
 def _bounds(shape: Shape, frame: _Frame) -> tuple[_Bounds, _Frame]:

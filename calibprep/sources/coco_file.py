@@ -46,9 +46,12 @@ class Shape(msgspec.Struct, gc=False):
     category_id: Id = None
     segments_info: "list[Shape] | None" = None
     iscrowd: Any = None
+    area: Any = None
     # Odd forms count as empty boxes. A tuple costs the garbage collector less than a list.
     bbox: tuple[Any, ...] | dict[str, Any] | str | float | None = None
     bbox_mode: Any = None  # Detectron2's
+    attributes: Any = None  # CVAT's, with the box's rotation
+    rotation: Any = None
     segmentation: msgspec.Raw = _NO_MASK  # not parsed, as it makes up most of a file
 
 

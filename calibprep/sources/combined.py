@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from calibprep.sources.source import Box, Source
+from calibprep.problems import warning
+from calibprep.sources.source import AnnotatedObject, Box, ClassId, Source, Truth
 
 
 def combine(labelled: list[tuple[str, Source]]) -> Source:
@@ -54,4 +55,24 @@ def combine(labelled: list[tuple[str, Source]]) -> Source:
         whole.declared_sizes |= {f"{label}/{n}": size for n, size in part.declared_sizes.items()}
         whole.warnings += [replace(w, file=f"{label}/{w.file}".rstrip("/")) for w in part.warnings]
         whole.folders |= part.folders
-    return whole
+    truths = {label: part.truth for label, part in parts.items() if part.truth}
+    return _with_joined_truth(whole, truths) if truths else whole
+
+
+def _with_joined_truth(whole: Source, truths: dict[str, Truth]) -> Source:
+    """The parts must number their classes alike, though some may know only a few of them."""
+    fullest = max(truths, key=lambda label: len(truths[label].classes))
+    for label, truth in truths.items():
+        if not truth.classes.items() <= truths[fullest].classes.items():
+            message, hint = f"has other classes than {fullest}", "Give one data set at a time."
+            return whole.without_truth(warning("annotations-unused", label, message, hint))
+
+    def objects(name: str) -> Sequence[AnnotatedObject] | None:
+        part, _, own_name = name.partition("/")
+        return truths[part].objects(own_name) if part in truths else None
+
+    def label_of(name: str) -> ClassId | None:
+        part, _, own_name = name.partition("/")
+        return truths[part].label(own_name) if part in truths else None
+
+    return replace(whole, truth=truths[fullest]._replace(objects=objects, label=label_of))

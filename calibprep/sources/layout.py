@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from calibprep.problems import Problem, UsageError, warning
 from calibprep.problems.wording import nearest, some
-from calibprep.sources.source import Source
+from calibprep.sources.source import ClassId, Source, Truth, class_number
 
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:-dev)?\d*", re.IGNORECASE)
 _IMAGES = re.compile(r"(jpeg|jpg|rgb|\w+_)?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)
@@ -80,14 +80,44 @@ def one_split(source: Source, wanted: str | None) -> Source:
 
 def with_folder_classes(source: Source) -> Source:
     """Take each image's class from its folder's name."""
-    folders, class_of = _folders(source.names), {}
+    class_of = _class_by_folder(source.names)
+
+    def labels(name: str) -> list[str]:
+        folder = name.rpartition("/")[0]
+        return [class_of[folder]] if folder in class_of else []
+
+    return replace(source, classes=sorted(set(class_of.values())), labels=labels)
+
+
+def with_folder_truth(source: Source, every_name: list[str], stated: Sequence[str] = ()) -> Source:
+    """A class's id is its place among the stated names, else its number, else its sorted place.
+
+    `every_name` has the other splits and the excluded images too, so that no class moves up.
+    """
+    class_of = _class_by_folder(every_name)
+    names = sorted(set(class_of.values()))
+    if len(names) < 2:
+        return source
+    numbers = {number: name for name in names if (number := class_number(name)) is not None}
+    classes: dict[ClassId, str] = dict(enumerate(stated if set(names) <= set(stated) else names))
+    if len(numbers) == len(names) and not stated:
+        classes = dict(numbers.items())
+    id_of = {name: id for id, name in classes.items()}
+
+    def label(name: str) -> ClassId | None:
+        return id_of.get(class_of.get(name.rpartition("/")[0], ""))
+
+    return replace(source, truth=Truth("folders", classes, label=label))
+
+
+def _class_by_folder(names: list[str]) -> dict[str, str]:
+    folders, class_of = _folders(names), {}
     children = _children(folders)
     for folder, parts in folders.items():
-        steps = [(name, children[tuple(parts[:at])]) for at, name in enumerate(parts)]
-        named = [n for n, beside in steps if not is_image_folder(n) and not _are_splits(beside)]
-        class_of[folder] = named[-1:]
-    classes = sorted({name for names in class_of.values() for name in names})
-    return replace(source, classes=classes, labels=lambda name: class_of[name.rpartition("/")[0]])
+        for at, name in enumerate(parts):  # the last one counts
+            if not is_image_folder(name) and not _are_splits(children[tuple(parts[:at])]):
+                class_of[folder] = name
+    return class_of
 
 
 def _folders(names: list[str]) -> dict[str, list[str]]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from calibprep.problems import DataError, Problem, StrPath, warning
 from calibprep.problems.wording import some
 from calibprep.sources.folder import DISK, is_denied, real_folders
+from calibprep.sources.label_column import Row, truth_in
 from calibprep.sources.layout import split_kind
 from calibprep.sources.locating import composed, path_endings, path_parts, unused_label
 from calibprep.sources.source import IMAGE_SUFFIXES, Source
@@ -43,7 +44,7 @@ def read_list(path: Path, tree: Tree = DISK) -> list[str]:
     return [line for full in split_lines(text) if (line := full.strip().strip("\ufeff\u200b"))]
 
 
-def open_list(tree: Tree, path: Path, roots: list[Path]) -> tuple[Source, Path]:
+def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> tuple[Source, Path]:
     """The source and its root. Lines start from `roots`, the list's or the working folder."""
     bases = [*map(os.path.abspath, roots), os.path.dirname(os.path.abspath(path))]
     with suppress(FileNotFoundError):  # the working folder may have been deleted
@@ -54,6 +55,7 @@ def open_list(tree: Tree, path: Path, roots: list[Path]) -> tuple[Source, Path]:
     if 2 * _count_found(lines) < len(lines):
         by_column = [_understood(_from_image_column(text), bases, tree) for text in texts]
         lines = max(lines, by_column, key=_count_found)
+    rows = list(zip(texts, lines, strict=True)) if wants_truth else []
     lines = [line for line in lines if line.file or not _is_remark(line.path)]
     files = [line.file for line in lines if line.file]
     if not files:
@@ -63,7 +65,11 @@ def open_list(tree: Tree, path: Path, roots: list[Path]) -> tuple[Source, Path]:
         raise DataError("no-images", path, f"names no file that exists{example}", hint)
     top = os.path.commonpath({os.path.dirname(file) for file in files})
     root = os.path.join(bases[0] if Path(top).is_relative_to(bases[0]) else top, "")
-    uses = Counter(file[len(root) :].replace(os.sep, "/") for file in files)
+
+    def name_of(file: str) -> str:
+        return file[len(root) :].replace(os.sep, "/")
+
+    uses = Counter(map(name_of, files))
     absent: set[str] = set()
     names = list(uses)
     for text in dict.fromkeys(line.path for line in _below_header(lines) if not line.file):
@@ -83,6 +89,9 @@ def open_list(tree: Tree, path: Path, roots: list[Path]) -> tuple[Source, Path]:
         path_of=lambda name: None if name in absent else present.path_of(name),
         folders=real_folders(files) if tree.is_local else set(),
     )
+    if wants_truth:
+        table = [Row(text, path, file and name_of(file)) for text, (path, file) in rows]
+        source.truth = truth_in(table)
     if repeated := [name for name, count in uses.items() if count > 1]:
         message = f"listed twice, used once: {some(repeated)}"
         source = source.noting(warning("repeated-entry", "", message))

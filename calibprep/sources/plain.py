@@ -47,11 +47,17 @@ def open_plain(
         raise _no_images(shown, listing, others, holds_our_set(tree, root))
     listed = one_listed_split(source, tree, root, listing, narrowing.split)
     source = listed or layout.one_split(source, narrowing.split)
-    return with_labels(source, tree, root, narrowing)
+    return with_labels(source, tree, root, narrowing, every_image.names)
 
 
-def with_labels(source: Source, tree: Tree, root: Path, narrowing: Narrowing) -> Source:
+def with_labels(
+    source: Source, tree: Tree, root: Path, narrowing: Narrowing, every_name: list[str]
+) -> Source:
     """Classes from the folders' names; boxes, or classes that no folder gives, from label files."""
+    if narrowing.wants_truth and not source.truth:
+        source = Labels(tree, root).with_truth(source, {}, has_poses=False)
+    if narrowing.wants_truth and not source.truth:
+        source = layout.with_folder_truth(source, every_name)
     if not narrowing.needs_classes:
         return source
     by_folder, labels = layout.with_folder_classes(source), Labels(tree, root)

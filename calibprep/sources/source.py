@@ -1,18 +1,19 @@
 """The one interface to where images come from: names and bytes, no pixels."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from calibprep.problems import Problem, StrPath
+from calibprep.problems import Problem, StrPath, warning
 from calibprep.system.files import Opened
 
 IMAGE_SUFFIXES = frozenset(
     "jpg jpeg jpe jfif mpo png apng tif tiff webp bmp dib gif avif heic heif hif "
     "ppm pgm pbm pnm pam".split()
 )
+_MOST_CLASSES = 1_000_000
 _SYSTEM_FOLDERS = frozenset(
     {"__MACOSX", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"}
     | {"$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information", "lost+found"}
@@ -29,6 +30,7 @@ class Narrowing(NamedTuple):
     needs_boxes: bool = False
     exclude: Sequence[str] = ()
     categories: Sequence[str] = ()  # the boxes of others need not be read
+    wants_truth: bool = False  # it changes no name, and a source without labels is no error
 
 
 class Box(NamedTuple):
@@ -43,6 +45,31 @@ class Box(NamedTuple):
     frame: tuple[float, float] | None
 
 
+ClassId = int | str  # a text only in COCO files that have such ids
+
+
+class AnnotatedObject(NamedTuple):
+    box: Box
+    class_id: ClassId
+    is_crowd: bool = False
+    area: float | None = None  # of its mask, in the pixels of the box's frame, if the labels say
+
+
+class Truth(NamedTuple):
+    """A data set's labels, whole, for scoring a model.
+
+    `classes` gives each id's name, in the order in which training code numbers them. YOLO's ids
+    and a list's numbers are the model's own indices, and a class without a name goes by its id.
+    `objects` and `label` give None for an image that is not labelled in that way. They read label
+    files when called, and raise a `DataError` for a damaged one.
+    """
+
+    kind: Literal["coco", "yolo", "folders", "list"]
+    classes: dict[ClassId, str]
+    objects: Callable[[str], Sequence[AnnotatedObject] | None] = lambda name: None
+    label: Callable[[str], ClassId | None] = lambda name: None
+
+
 @dataclass
 class Source:
     """`names` are relative to the source's root, with forward slashes."""
@@ -55,6 +82,8 @@ class Source:
     labels: Callable[[str], Collection[str]] = lambda name: ()
     # An image's boxes. They are loaded only for `Narrowing.needs_boxes`.
     boxes: Callable[[str], Sequence[Box]] | None = None
+    # None without labels, or unless `Narrowing.wants_truth`.
+    truth: Truth | None = None
     declared_sizes: dict[str, tuple[int, int]] = field(default_factory=dict)
     # Runs of names in time order, which the choice spreads over evenly.
     clips: list[range] = field(default_factory=list)
@@ -74,6 +103,11 @@ class Source:
     def noting(self, *notes: Problem) -> "Source":
         return replace(self, warnings=[*self.warnings, *notes])
 
+    def without_truth(self, fault: Problem) -> "Source":
+        """Labels are an extra, so damaged ones do not cost the images."""
+        message = f"{fault.message}, so the labels are not used"
+        return self.noting(warning("annotations-unused", fault.file, message, fault.hint))
+
     def keeping(self, is_kept: Callable[[str], object]) -> "Source":
         """The same source with only some of its names."""
         verdicts = [bool(is_kept(name)) for name in self.names]
@@ -81,6 +115,19 @@ class Source:
         new_place = [0, *accumulate(verdicts)] if self.clips else []
         clips = [range(new_place[clip.start], new_place[clip.stop]) for clip in self.clips]
         return replace(self, names=names, clips=clips)
+
+
+def numbered_up_to(ids: Collection[int]) -> dict[ClassId, str]:
+    """Classes that have only a number. The unused ones count, so that each keeps its place."""
+    return {id: str(id) for id in range(max(ids, default=-1) + 1)}
+
+
+def class_number(text: str) -> int | None:
+    """NumPy saves the class 3 as 3.000000000000000000e+00."""
+    with suppress(ValueError):
+        if float(text).is_integer() and 0 <= float(text) < _MOST_CLASSES:
+            return int(float(text))
+    return None
 
 
 def suffix_of(name: str) -> str:

@@ -167,8 +167,12 @@ def _open_split(
             *layout.masks_ignored(masks), *passed_over(listing.files, "video", "unread")
         )
     else:
-        source, root = open_list(tree, place, [place.parent, *finder.bases])
+        source, root = open_list(tree, place, [place.parent, *finder.bases], narrowing.wants_truth)
     labels = Labels(tree, root)
+    if narrowing.wants_truth and not source.truth:
+        source = labels.with_truth(source, names, has_poses)
+    if narrowing.wants_truth and not source.truth:
+        source = layout.with_folder_truth(source, source.names, list(names.values()))
     if not narrowing.needs_boxes and not labels.exist_for(source.names[:_LABELS_SOUGHT]):
         by_folder = layout.with_folder_classes(source)
         is_named = not names or not set(by_folder.classes).isdisjoint(names.values())

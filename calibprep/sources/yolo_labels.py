@@ -12,8 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibprep.problems import DataError, warning
-from calibprep.sources.source import Box, Source
+from calibprep.problems import DataError, Problem, warning
+from calibprep.sources.source import (
+    AnnotatedObject,
+    Box,
+    ClassId,
+    Source,
+    Truth,
+    class_number,
+    numbered_up_to,
+)
 from calibprep.sources.tree import Tree, text_in
 from calibprep.system.files import MIB
 from calibprep.system.text import split_lines
@@ -27,6 +35,13 @@ _MOST_FRACTION = 4  # a box may reach outside the image, but a larger number is 
 class _Line(NamedTuple):
     id: str
     numbers: list[float]
+
+
+class _Form(NamedTuple):
+    """What follows the box in a data set's long lines."""
+
+    has_poses: bool
+    has_tracks: bool
 
 
 class Labels:
@@ -50,7 +65,6 @@ class Labels:
         self, source: Source, class_names: dict[str, str], needs_boxes: bool, has_poses: bool
     ) -> Source:
         """The source with classes, and boxes if they are needed and there are label files."""
-        lines = cache(self._lines)
 
         def labels(name: str) -> set[str]:
             return {class_names.get(id, id) for id in self._ids(name)}
@@ -58,25 +72,55 @@ class Labels:
         source = replace(source, classes=list(class_names.values()), labels=labels)
         if not needs_boxes or not self.exist_for(source.names):
             return source
-        has_tracks = False
-        if not has_poses:
-            every_line = (line.numbers for name in source.names for line in lines(name))
-            first = list(islice(every_line, 20 * _LINES_JUDGED))
-            source, has_poses = _noting_poses(source, first)
-            has_tracks = _end_in_track_ids(first)
+        form, notes = self._form(source.names, has_poses)
 
+        @cache
         def boxes(name: str) -> list[Box]:
-            return [
-                Box(*_bounds(numbers, has_poses, has_tracks), class_names.get(id, id), _WHOLE_IMAGE)
-                for id, numbers in lines(name)
-            ]
+            return [_box(line, form, class_names) for line in self._lines(name)]
 
-        return replace(source, boxes=boxes)
+        return replace(source, boxes=boxes).noting(*notes)
+
+    def with_truth(self, source: Source, class_names: dict[str, str], has_poses: bool) -> Source:
+        """An image without a label file shows no object, as YOLO's own code has it."""
+        try:
+            classes = self._classes(source.names, class_names)
+            if not classes:
+                return source
+            form, notes = self._form(source.names, has_poses)
+        except DataError as cause:
+            return source.without_truth(cause.problem)
+
+        def objects(name: str) -> list[AnnotatedObject]:
+            found = []
+            for line in self._lines(name):
+                if (id := class_number(line.id)) is None or id not in classes:
+                    message = f"has the class {line.id!r}, expected one from 0 to {max(classes)}"
+                    raise DataError("bad-label", self.file_of(name) or name, message, "Correct it.")
+                found.append(AnnotatedObject(_box(line, form, class_names), id))
+            return found
+
+        unsaid = [note for note in notes if note not in source.warnings]
+        return replace(source, truth=Truth("yolo", classes, objects=objects)).noting(*unsaid)
 
     def numbered_classes(self, names: Sequence[str]) -> dict[str, str]:
         """For labels that come without names."""
         ids = {id for name in names for id in self._ids(name) if id.isdecimal()}
         return {id: id for id in sorted(ids, key=lambda id: (len(id), id))}
+
+    def _classes(self, names: Sequence[str], class_names: dict[str, str]) -> dict[ClassId, str]:
+        if not self.exist_for(names):
+            return {}
+        stated = class_names or self.numbered_classes(names)
+        named = {number: stated[id] for id in stated if (number := class_number(id)) is not None}
+        return numbered_up_to(named) | named
+
+    def _form(self, names: Sequence[str], has_poses: bool) -> tuple[_Form, list[Problem]]:
+        if has_poses:
+            return _Form(has_poses=True, has_tracks=False), []
+        every_line = (line.numbers for name in names for line in self._lines(name))
+        first = list(islice(every_line, 20 * _LINES_JUDGED))
+        has_poses, notes = _are_poses(first)
+        return _Form(has_poses, _end_in_track_ids(first)), notes
 
     def _rows(self, name: str) -> Iterator[tuple[str, int, list[str]]]:
         if file := self.file_of(name):
@@ -111,25 +155,27 @@ def _fault_of(numbers: list[float]) -> str | None:
 
 
 def _class_id(word: str) -> str:
-    """NumPy saves the class 3 as 3.000000000000000000e+00."""
-    with suppress(ValueError):
-        if float(word).is_integer():
-            return str(int(float(word)))
-    return word
+    number = class_number(word)
+    return word if number is None else str(number)
 
 
-def _bounds(
-    numbers: list[float], has_poses: bool, has_tracks: bool
-) -> tuple[float, float, float, float]:
+def _box(line: _Line, form: _Form, class_names: dict[str, str]) -> Box:
     """A confidence, a track's id or a pose may follow a box. Anything longer is a polygon."""
-    if len(numbers) >= 6 and (has_tracks or _is_track_id(numbers[-1])):
+    numbers, label = line.numbers, class_names.get(line.id, line.id)
+    if len(numbers) >= 6 and (form.has_tracks or _is_track_id(numbers[-1])):
         numbers = numbers[:-1]
-    if len(numbers) < 6 or has_poses:
+    if len(numbers) < 6 or form.has_poses or _lacks_points(numbers):
         x, y, width, height = numbers[:4]
-        return x - width / 2, y - height / 2, width, height
+        return Box(x - width / 2, y - height / 2, width, height, label, _WHOLE_IMAGE)
     points = numbers[: len(numbers) // 2 * 2]  # without a confidence
     xs, ys = points[0::2], points[1::2]
-    return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+    return Box(min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys), label, _WHOLE_IMAGE)
+
+
+def _lacks_points(numbers: list[float]) -> bool:
+    """No polygon is like this. A missing point is 0 or -1, which some divide by the width."""
+    points = numbers[4:]
+    return -1 in points or (len(points) >= 4 and max(points) <= 0)
 
 
 def _is_track_id(number: float) -> bool:
@@ -144,19 +190,21 @@ def _end_in_track_ids(lines: list[list[float]]) -> bool:
     return all(len(numbers) == 6 for numbers in long) or any(_is_track_id(n[-1]) for n in long)
 
 
-def _noting_poses(source: Source, lines: list[list[float]]) -> tuple[Source, bool]:
+def _are_poses(lines: list[list[float]]) -> tuple[bool, list[Problem]]:
     """Whether long lines are poses or polygons. Only a data.yaml's kpt_shape says for sure."""
-    long = [numbers for numbers in lines if len(numbers) > 6][:_LINES_JUDGED]
-    if len({len(numbers) for numbers in long}) != 1:  # every pose has the same number of points
-        return source, False
-    if all(map(_has_visibility_flags, long)):
-        return source, True
+    long = [numbers for numbers in lines if len(numbers) > 6]
+    if len({len(numbers) for numbers in long[:_LINES_JUDGED]}) != 1:
+        return False, []  # every pose has the same number of points
+    if any(map(_lacks_points, long)) or all(map(_has_visibility_flags, long[:_LINES_JUDGED])):
+        return True, []
+    long = long[:_LINES_JUDGED]
     is_rotated_box = len(long[0]) in (8, 9)
     if is_rotated_box or not any(_mostly(_points_in_box(size), long) for size in (2, 3)):
-        return source, False
+        return False, []
     message = "the long lines of the label files were read as boxes with poses, not as polygons"
-    hint = "A data.yaml with `kpt_shape` settles it."
-    return source.noting(warning("labels-guessed", "", message, hint)), True
+    return True, [
+        warning("labels-guessed", "", message, "A data.yaml with `kpt_shape` settles it.")
+    ]
 
 
 def _has_visibility_flags(numbers: list[float]) -> bool:
