@@ -44,6 +44,7 @@ class Options:
     exclude: Any = ()  # patterns and sets. After the checks, only the patterns.
     shares: Any = ()
     excluded_hashes: frozenset[str] = frozenset()  # not an option: it comes from those sets
+    default_count: int = DEFAULT_COUNT  # not an option: "up to" so many, where no count is given
     workers: int = min(usable_cores(), MAX_WORKERS)
 
     @classmethod
@@ -51,7 +52,7 @@ class Options:
         """Those of a call's arguments that are options. None stands for the default."""
         known = cls.__dataclass_fields__
         for name in unknown:
-            options = [each for each in known if each != "excluded_hashes"]
+            options = [each for each in known if each not in ("excluded_hashes", "default_count")]
             hint = nearest(name, options) or f"The options are {', '.join(options)}."
             raise UsageError(f"there is no option {name!r}", hint)
         return cls(**{name: arguments[name] for name in known if arguments.get(name) is not None})
@@ -119,7 +120,7 @@ class Options:
     @property
     def most(self) -> int:
         """How many images are taken, if the source has them."""
-        return MAX_COUNT if self.count == "all" else int(self.count or DEFAULT_COUNT)
+        return MAX_COUNT if self.count == "all" else int(self.count or self.default_count)
 
     @property
     def choice(self) -> dict[str, Any]:

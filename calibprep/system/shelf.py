@@ -16,8 +16,9 @@ MEMORY_BUDGET = 512 * MIB
 
 
 class Shelf:
-    def __init__(self) -> None:
-        self._room, self._lock = MEMORY_BUDGET, threading.Lock()
+    def __init__(self, budget: int | None = None) -> None:
+        self._room = MEMORY_BUDGET if budget is None else budget
+        self._lock = threading.Lock()
         self._file: io.BufferedRandom | None = None
 
     def put(self, array: Array) -> Callable[[], Array]:
