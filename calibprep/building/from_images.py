@@ -10,7 +10,7 @@ import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult, Receipt
 from calibprep.decoding import MAX_PIXELS
-from calibprep.models.model import inputs_at
+from calibprep.models.model import optional_model
 from calibprep.problems import DataError, StrPath, UsageError, boolean, checked_path
 from calibprep.recipes.canvas import Fitted, Steps
 from calibprep.recipes.recipe import Recipe, steps_of
@@ -22,7 +22,8 @@ from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
 from calibprep.sampling.picking import Picker
 from calibprep.sampling.queueing import Item
-from calibprep.sampling.shaping import Shaping, batch_size_for
+from calibprep.sampling.resolving import RecipeRequest, batch_size_for, recipe_to_build
+from calibprep.sampling.shaping import Shaping
 from calibprep.sampling.transform import Transform, recipe_or_transform
 from calibprep.sets import manifest
 from calibprep.sets.publishing import check_apart, publishing
@@ -36,7 +37,7 @@ from calibprep.version import __version__
 def build(
     source: Any,
     output: StrPath,
-    recipe: Recipe | Callable[[Any], Any] | None = None,
+    recipe: Recipe | RecipeRequest | Callable[[Any], Any] | None = None,
     *,
     format: str | None = None,
     target: str | None = None,
@@ -95,14 +96,21 @@ def build(
         exclude: Name patterns to leave out, or sets whose images are left out.
         shares: Each source's part of the count, such as [70, 30].
         extra: Constants for the model's other inputs, by name and without a batch axis.
-        model, input: An ONNX file that the samples must suit, and the name of the image's input.
+        model, input: An ONNX or TFLite file that the samples must suit, and its image input.
         like: A set whose recipe and options are used. The same images must come out.
         workers: How many threads to use. The default is one for each core.
         progress: A function that gets how many samples are done, and of how many.
     """
-    model_inputs = inputs_at(model)
-    original = None if like is None else original_set(like, has_preprocessing=recipe is not None)
-    batch_size = batch_size_for(model_inputs, batch_size)
+    loaded = optional_model(model)
+    has_preprocessing = recipe is not None and not isinstance(recipe, RecipeRequest)
+    original = None if like is None else original_set(like, has_preprocessing)
+    if isinstance(recipe, RecipeRequest):
+        filled = {*(extra or ()), *(original.constants if original else ())}
+        earlier = original.recipe if original else None
+        recipe, input = recipe_to_build(
+            recipe, loaded, input, filled=filled, target=target, like=earlier
+        )
+    batch_size = batch_size_for(loaded, batch_size)
     if original and batch_size is None:
         batch_size = original.batch_size
     options = Options.of(locals(), unknown)
@@ -112,7 +120,7 @@ def build(
         input = input or (made[0] if len(made) == 1 else None)
         if target is None and format is None:
             target, format = original.target, original.format
-    shaping = Shaping(extra, model_inputs, input, original)
+    shaping = Shaping(extra, loaded, input, original)
     recipe, transform = recipe_or_transform(recipe, shaping)
     if target is None and format is None and (transform or shaping.constants):
         format = "npy"

@@ -9,6 +9,7 @@ import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult
 from calibprep.building.given_samples import Given, from_files, from_iterable
+from calibprep.models.model import optional_model
 from calibprep.problems import (
     DataError,
     Problem,
@@ -19,11 +20,16 @@ from calibprep.problems import (
     whole_number,
 )
 from calibprep.problems.wording import counted
-from calibprep.recipes.fields import PartialRecipe
-from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields, values_of
+from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.sampling.options import MAX_COUNT
 from calibprep.sampling.picking import remainder_warning
-from calibprep.sampling.shaping import Shaping, batch_size_for, shaping_for
+from calibprep.sampling.resolving import (
+    RecipeRequest,
+    batch_size_for,
+    check_layout,
+    expected_fields,
+)
+from calibprep.sampling.shaping import Shaping
 from calibprep.sets import manifest
 from calibprep.sets.publishing import publishing
 from calibprep.sets.reading import Recasting
@@ -44,7 +50,7 @@ _FOUND_AGAIN = (
 def convert(
     data: StrPath | Iterable[Any],
     output: StrPath,
-    recipe: Recipe | None = None,
+    recipe: Recipe | RecipeRequest | None = None,
     *,
     format: str | None = None,
     target: str | None = None,
@@ -65,37 +71,23 @@ def convert(
         format, target: The format ("npy" by default), or the tool that will read the set.
         batch_size: The samples in a batch. The default is the set's own, or 1.
         extra: Constants for the model's other inputs, by name and without a batch axis.
-        model, input: An ONNX file that the samples must suit, and the name of the image's input.
+        model, input: An ONNX or TFLite file that the samples must suit, and its image input.
         force: Whether to replace a set that calibprep wrote.
         progress: A function that gets how many samples are done, and of how many (0 if unknown).
     """
-    stated = stated_fields(checked_recipe(recipe)) if recipe else PartialRecipe()
-    shaping = shaping_for(extra, model, input)
-    return convert_stated(
-        data, output, stated, shaping, format, target, batch_size, force, progress
-    )
-
-
-def convert_stated(
-    data: StrPath | Iterable[Any],
-    output: StrPath,
-    stated: PartialRecipe,
-    shaping: Shaping,
-    format: str | None,
-    target: str | None,
-    batch_size: int | None,
-    force: bool,
-    progress: Progress | None,
-) -> BuildResult:
-    """`convert`, for a caller that knows only a part of the recipe."""
     check_progress(progress)
-    batch_size = batch_size_for(shaping.model, batch_size)
+    check_layout(recipe, target)
+    loaded = optional_model(model)
+    batch_size = batch_size_for(loaded, batch_size)
     format = format or (None if target else "npy")
     takes_batches = choose_target(target, format).per_file != "image"
     if isinstance(data, str | os.PathLike):
-        found = from_files(data, output, stated, shaping)
-    else:
-        found = from_iterable(data, stated, shaping)
+        image = loaded.likely_image(input) if loaded else None
+        shaping = Shaping(extra, loaded, image.name if image else input)
+        found = from_files(data, output, expected_fields(recipe, loaded, input), shaping)
+    else:  # the model says nothing of the arrays that a recipe has yet to change
+        shaping = Shaping(extra, loaded, input)
+        found = from_iterable(data, expected_fields(recipe, None), shaping)
     content = found.content
     if batch_size is None:
         batch_size = content.batch_size if content and takes_batches else 1

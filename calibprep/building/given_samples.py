@@ -61,7 +61,7 @@ def from_files(path: StrPath, output: StrPath, stated: PartialRecipe, shaping: S
         for each, form in zip(inventory.inputs, served, strict=True)
         if form.name not in shaping.constants
     ]
-    is_the_models = inventory.name in [each.name for each in shaping.model]
+    is_the_models = inventory.name in expected.model_inputs
     if not inventory.name or (asked_name and len(forms) == 1 and not is_the_models):
         forms = [(stored, form._replace(name=shaping.name)) for stored, form in forms]
     else:
@@ -176,7 +176,7 @@ def from_iterable(data: Any, stated: PartialRecipe, shaping: Shaping) -> Given:
         count, data = count * data.batch_size, chain.from_iterable(map(_samples_in, data))
     recipe = completed(stated) if size_in(stated) else None
     # The model must suit what a recipe makes of the samples, and not the samples themselves.
-    reading = Shaping(None, (), shaping.name) if recipe else shaping
+    reading = Shaping(None, None, shaping.name) if recipe else shaping
     names = (f"sample {number}" for number in itertools.count())
     samples = (
         (reading.sample(each, name) | shaping.constants, name)

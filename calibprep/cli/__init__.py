@@ -43,9 +43,11 @@ def main() -> None:
             stream.flush()
         except OSError:  # or Python would try again on its way out, and complain
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    with suppress(OSError):  # a user's code may print at the exit, or a C library flush then
+        os.dup2(2, 1)
     # Collecting every module's objects at the exit takes a tenth of a second, and only a user's own
-    # code needs it, as that may have left a file open.
-    if not any(word.startswith("--transform") for word in sys.argv):
+    # code needs it, as that may have left a file open. It is always named with a colon.
+    if not any(":" in word for word in sys.argv[1:]):
         gc.freeze()
     sys.exit(status)
 

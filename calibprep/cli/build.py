@@ -1,7 +1,5 @@
 """The commands that write a set: `build`, `convert` and `relist`."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -24,7 +22,7 @@ from calibprep.problems.wording import counted
 
 if TYPE_CHECKING:
     from calibprep.building.assembly import BuildResult
-    from calibprep.models.model import ModelInput
+    from calibprep.models.model import Model
 
 _choice = partial(option, "Which images")
 _regions = partial(option, "Parts of images")
@@ -111,47 +109,34 @@ def build(
     from calibprep.building import from_images
     from calibprep.cli import recipe_options
     from calibprep.decoding import lift_pillow_limit
-    from calibprep.models.model import image_among, inputs_at
-    from calibprep.sampling.transform import load_transform
+    from calibprep.models.model import optional_model
 
     lift_pillow_limit()
-    constants, inputs = recipe_options.constants_from(extra), inputs_at(preprocessing.model)
-    original = from_images.original_set(picking.like, bool(transform)) if picking.like else None
-    filled = {*constants, *(original.constants if original else ())}
+    request, model = recipe_options.request_from(preprocessing), optional_model(preprocessing.model)
     options = dict(vars(picking))
     if picking.count and picking.count.isdecimal():
         options["count"] = int(picking.count[:30])
     if picking.tiles is not None:
         options["tiles"] = recipe_options.size_from("--tiles", picking.tiles)
-    if transform and recipe_options.describes_a_recipe(preprocessing):
+    if transform and not request.is_empty:
         message = "--transform takes the place of a recipe, but recipe options are given too"
         raise UsageError(message, "Resize and normalise in the function, and leave those out.")
-    recipe, name = None, preprocessing.input
-    if not transform:
-        unfilled = [each for each in inputs if each.name not in filled] or inputs
-        image = image_among(unfilled, name) if inputs else None
-        like = original.recipe if original else None
-        recipe = recipe_options.recipe_to_build(preprocessing, writing.target, image, like)
-        name = image.name if image else name
-    _check_layout(preprocessing, writing.target)
-    # Whatever a transform prints must not get into the result.
-    stdout = redirect_stdout(sys.stderr if transform else sys.stdout)
-    with terminal.progress_bar(writing.quiet) as progress, stdout:
+    with terminal.progress_bar(writing.quiet) as progress, terminal.users_code():
         result = from_images.build(
             sources,
             writing.folder,
-            load_transform(transform) if transform else recipe,
+            recipe_options.transform_from(transform) or request,
             format=writing.format,
             target=writing.target,
             force=writing.force,
             batch_size=writing.batch_size,
-            extra=constants,
-            model=preprocessing.model,
-            input=name,
+            extra=recipe_options.constants_from(extra),
+            model=model,
+            input=preprocessing.input,
             progress=progress,
             **options,
         )
-    return _show(result, inputs, writing)
+    return _show(result, model, writing)
 
 
 def convert(
@@ -170,23 +155,26 @@ def convert(
      calibprep convert calib -o calib_hailo --for hailo
      calibprep convert tensors.npz -o calib --for qnn
     """
-    from calibprep.building.from_samples import convert_stated
+    from calibprep.building import from_samples
     from calibprep.cli import recipe_options
-    from calibprep.models.model import inputs_at, likely_image
-    from calibprep.sampling.shaping import Shaping
+    from calibprep.models.model import optional_model
 
-    inputs = inputs_at(preprocessing.model)
-    image = likely_image(inputs, preprocessing.input)
-    stated = recipe_options.stated_fields(preprocessing, image)
-    name = image.name if image else preprocessing.input
-    shaping = Shaping(recipe_options.constants_from(extra), inputs, name)
-    _check_layout(preprocessing, writing.target)
-    form = writing.format, writing.target, writing.batch_size
+    model = optional_model(preprocessing.model)
     with terminal.progress_bar(writing.quiet) as progress:
-        result = convert_stated(
-            data, writing.folder, stated, shaping, *form, writing.force, progress
+        result = from_samples.convert(
+            data,
+            writing.folder,
+            recipe_options.request_from(preprocessing),
+            format=writing.format,
+            target=writing.target,
+            batch_size=writing.batch_size,
+            extra=recipe_options.constants_from(extra),
+            model=model,
+            input=preprocessing.input,
+            force=writing.force,
+            progress=progress,
         )
-    return _show(result, inputs, writing)
+    return _show(result, model, writing)
 
 
 def relist(path: Annotated[str, argument("SET", "A set that calibprep built.")]) -> int:
@@ -213,20 +201,11 @@ def relist(path: Annotated[str, argument("SET", "A set that calibprep built.")])
     return 0
 
 
-def _check_layout(preprocessing: RecipeOptions, target: str | None) -> None:
-    from calibprep.targets.table import TARGETS
-
-    fixed = TARGETS[target].layout if target and target in TARGETS else None
-    if fixed and preprocessing.layout not in (None, fixed):
-        message = f"--layout is {preprocessing.layout}, but {target} reads {fixed}"
-        raise UsageError(message, "Leave --layout out.")
-
-
-def _show(result: "BuildResult", inputs: list["ModelInput"], writing: Writing) -> int:
+def _show(result: "BuildResult", model: "Model | None", writing: Writing) -> int:
     from calibprep.cli.summary import next_steps, summary
 
     content = result._manifest
-    steps = next_steps(result, content, inputs)
+    steps = next_steps(result, content, model)
     terminal.note(*terminal.problem_lines(result.skipped, "skipped"))
     terminal.note(*terminal.problem_lines(result.warnings))
     if writing.json:

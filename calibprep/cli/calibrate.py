@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from calibprep.cli import judging, terminal
@@ -38,25 +39,25 @@ def calibrate(
      calibprep calibrate net.onnx calib -o net.cache --tensorrt 8.5.2 --check photos/
     """
     import calibprep as cp
+    from calibprep.models.model import load_model
 
-    job = partial(cp.calibrate, model, path, written, tensorrt=tensorrt, method=method)
+    loaded = load_model(model)
+    job = partial(cp.calibrate, loaded, path, written, tensorrt=tensorrt, method=method)
     result = judging.run(job, model, options, preprocessing, json, quiet)
     if result is None:
         return 1
     if not json and not quiet:
         terminal.say(f"Wrote {written}, with {counted(len(result.scales), 'scale')}")
-        terminal.say(*_summary(result, model))
+        terminal.say(*_summary(result, loaded.files[1:]))
     return judging.finish(result, {"simulated": True} if json else None, strict)
 
 
-def _summary(result: "Calibrated", model: str) -> Iterator[str]:
-    from calibprep.models.graph import model_files
-
+def _summary(result: "Calibrated", weight_files: list[Path]) -> Iterator[str]:
     yield from judging.layer_lines(result)
     yield from judging.verdict_lines(result, "A simulation of these scales")
     yield "TensorRT has not yet loaded a cache from calibprep, so check the engine's accuracy."
     yield "On one test model, the ranges were a factor of 1.18 from TensorRT's own at the median."
-    if weights := [str(path) for path in model_files(model)[1:]]:
+    if weights := [str(path) for path in weight_files]:
         yield f"The model's weights are in {some(weights)}, which must go wherever it goes."
     yield "Copy the model and the cache into one folder on the board, and run this in it:"
     yield f"  {result.trtexec}"

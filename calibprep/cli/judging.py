@@ -1,8 +1,6 @@
 """What `quantize` and `calibrate` share: their options, and how a verdict is shown."""
 
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -63,22 +61,19 @@ def run(
     quiet: bool,
 ) -> Result | None:
     """None if the set has errors, which are then shown."""
-    from calibprep.cli.recipe_options import stated_fields
+    from calibprep.cli.recipe_options import request_from, transform_from
     from calibprep.decoding import lift_pillow_limit
-    from calibprep.models.model import inputs_at, likely_image
     from calibprep.quantization.samples import UnusableSet
-    from calibprep.sampling.transform import load_transform
 
     lift_pillow_limit()
-    recipe = stated_fields(preprocessing, likely_image(inputs_at(model), None))
+    recipe = request_from(preprocessing)
     try:
-        # Whatever a transform prints must not get into the result.
-        with terminal.progress_bar(quiet) as progress, redirect_stdout(sys.stderr):
+        with terminal.progress_bar(quiet) as progress, terminal.users_code():
             return job(
                 float_layers=judging.float_layers,
                 exclude=judging.exclude or (),
                 check=judging.check,
-                transform=load_transform(judging.transform) if judging.transform else None,
+                transform=transform_from(judging.transform),
                 recipe=recipe,
                 progress=progress,
             )

@@ -51,11 +51,7 @@ class NamedRecipe:
 
 
 @dataclass(frozen=True)
-class RecipeOptions(NamedRecipe):
-    model: Annotated[
-        Text, _named("--model", "MODEL.onnx", "Take the size, layout, dtype and batch from it.")
-    ] = None
-    input: Annotated[Text, _named("--input", "NAME", "The input that takes the image.")] = None
+class RecipeFlags(NamedRecipe):
     fit: Annotated[Text, _canvas("--fit", "HOW", "letterbox (default), stretch or crop.")] = None
     anchor: Annotated[Text, _canvas("--anchor", "WHERE", "center (default) or top-left.")] = None
     fill: Annotated[Text, _canvas("--fill", "V|R,G,B", "The padding's colour (0).")] = None
@@ -85,6 +81,14 @@ class RecipeOptions(NamedRecipe):
     channels: Annotated[Text, _values("--channels", "ORDER", "rgb (default), bgr or gray.")] = None
     layout: Annotated[Text, _values("--layout", "ORDER", "nchw (default) or nhwc.")] = None
     dtype: Annotated[Text, _values("--dtype", "TYPE", "float32 (default), float16, uint8.")] = None
+
+
+@dataclass(frozen=True)
+class RecipeOptions(RecipeFlags):
+    model: Annotated[
+        Text, _named("--model", "MODEL", "An ONNX or TFLite file, for the size, layout and batch.")
+    ] = None
+    input: Annotated[Text, _named("--input", "NAME", "The input that takes the image.")] = None
 
 
 def with_groups(command: _Command) -> _Command:

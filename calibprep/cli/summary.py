@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from calibprep.building.assembly import BuildResult
-from calibprep.models.model import ModelInput
+from calibprep.models.model import Model
 from calibprep.problems import tallied
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.description import canvas_in_words, values_in_words
@@ -42,7 +42,7 @@ def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
     yield f"  skipped  {tallied(result.skipped) or 'none'}"
 
 
-def next_steps(result: BuildResult, content: Manifest, model: list[ModelInput]) -> list[str]:
+def next_steps(result: BuildResult, content: Manifest, model: Model | None) -> list[str]:
     if content.target:
         return instructions(
             content.tool,

@@ -1,11 +1,12 @@
 """Printing. Results go to stdout, and progress and warnings to stderr."""
 
+import io
 import json
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -13,6 +14,7 @@ from calibprep.problems import CalibprepError, Problem, grouped
 from calibprep.problems.wording import visible, where
 
 _EXAMPLES = 8
+_OF_USERS_CODE = ("transform-failed", "function-failed", "decode-failed")
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 
@@ -33,7 +35,9 @@ def say_json(content: dict[str, Any]) -> None:
 
 
 def show_failure(cause: CalibprepError, as_json: bool) -> None:
-    if cause.problem.code == "transform-failed" and (theirs := cause.__cause__):
+    if cause.problem.code in _OF_USERS_CODE and (
+        theirs := cause.__cause__
+    ):
         frames = traceback.extract_tb(theirs.__traceback__)
         own = [frame for frame in frames if not frame.filename.startswith((_PACKAGE, "<frozen"))]
         text = traceback.format_list(own) + traceback.format_exception_only(theirs)
@@ -77,6 +81,47 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
             bar.update(done - bar.n)
 
         yield advance
+
+
+@contextmanager
+def users_code() -> Iterator[None]:
+    """Send all that it prints to stderr, also from C, and survive what it does to the streams."""
+    ours = sys.stdout, sys.stderr
+    with ExitStack() as undo:
+        with suppress(OSError):  # either descriptor may be closed
+            kept = os.dup(1)
+            undo.callback(os.close, kept)
+            os.dup2(2, 1)
+            undo.callback(os.dup2, kept, 1)
+        sys.stdout, sys.stderr = (_stand_in(sys.stderr), _stand_in(sys.stderr))
+        try:
+            yield
+        finally:
+            for stream in filter(None, (sys.stdout, sys.stderr, ours[0])):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            sys.stdout, sys.stderr = ours
+
+
+def _stand_in(stream: Any) -> Any:
+    """Scripts wrap `sys.stdout.buffer` anew, and such a wrapper closes it when it is dropped."""
+
+    class Forwarding(io.RawIOBase):
+        def writable(self) -> bool:
+            return True
+
+        def fileno(self) -> int:
+            return 2
+
+        def close(self) -> None:
+            pass
+
+        def write(self, data: Any) -> int:
+            if stream:
+                stream.write(bytes(data).decode(errors="replace"))
+            return len(data)
+
+    return io.TextIOWrapper(Forwarding(), "utf-8", "replace", newline="", write_through=True)
 
 
 def _plain(value: object) -> object:

@@ -1,13 +1,9 @@
 """An ONNX model, and what leads to what in it."""
 
-import math
-import os
 from collections.abc import Callable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
-from pathlib import Path
 from typing import Any
 
-from calibprep.models.model import fed_inputs, load_model
 from calibprep.problems import StrPath, UsageError
 from calibprep.system.arrays import Array
 from calibprep.system.extras import require
@@ -158,11 +154,10 @@ def copy_of(model: Any) -> Any:
     return copy
 
 
-def model_files(path: StrPath) -> list[Path]:
-    """The model's own file, and then those of its external weights."""
-    tensors = load_model(path).graph.initializer
-    places = {e.value for tensor in tensors for e in tensor.external_data if e.key == "location"}
-    return [Path(path), *(Path(path).parent / place for place in sorted(places))]
+def fed_inputs(model: Any) -> dict[str, Any]:
+    """Old exporters list the weights among the inputs."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return {value.name: value for value in model.graph.input if value.name not in weights}
 
 
 def name_nodes(model: Any) -> None:
@@ -177,9 +172,8 @@ def name_nodes(model: Any) -> None:
         seen.add(node.name)
 
 
-def load_graph(path: StrPath, with_weights: bool = False) -> Graph:
+def ordered_graph(model: Any, path: StrPath) -> Graph:
     """With a name of its own for every node, and each node after those that feed it."""
-    model = load_model(path, with_weights)
     name_nodes(model)
     nodes = model.graph.node
     makers = {name: node.name for node in nodes for name in node.output}
@@ -193,21 +187,3 @@ def load_graph(path: StrPath, with_weights: bool = False) -> Graph:
             raise UsageError("has nodes that feed each other", "Export it again.", path) from cause
         nodes.sort(key=lambda node: places[node.name])
     return Graph(model)
-
-
-def float_graph(path: StrPath) -> Graph:
-    """A model that can be quantized, with its weights."""
-    files = model_files(path)
-    if missing := [file for file in files if not file.is_file()]:
-        message = f"keeps its weights in {missing[0]}, which is missing"
-        raise UsageError(message, "Copy that file along with the model.", path)
-    if (size := sum(map(os.path.getsize, files))) > MOST_BYTES:
-        message = f"is {math.ceil(size / 1e6):,} MB with its weights, expected 2,000 MB at most"
-        raise UsageError(message, "Split the model, or use ONNX Runtime's own quantizer.", path)
-    graph = load_graph(path, with_weights=True)
-    if graph.is_quantized:
-        hint = "Give the float model. TensorRT builds a Q/DQ model as it is, with no cache."
-        raise UsageError("is quantized already", hint, path)
-    if not graph.layers:
-        raise UsageError(f"has no layer to quantize ({', '.join(LAYER_TYPES)})", "", path)
-    return graph

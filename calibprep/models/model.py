@@ -1,154 +1,270 @@
-"""What an ONNX model's input says about the recipe: everything but the values."""
+"""A model file, read once: its inputs, outputs and files, and whether a sample fits it."""
 
+import math
 import os
 import re
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from calibprep.formats.onnx_tensor import DTYPES as ONNX_DTYPES
-from calibprep.problems import StrPath, UsageError, checked_path, one_of
+import numpy as np
+
+from calibprep.models import files
+from calibprep.models.graph import LAYER_TYPES, MOST_BYTES, Graph, onnx, ordered_graph
+from calibprep.models.tensors import TensorSpec
+from calibprep.problems import Problem, StrPath, UsageError, checked_path, error, one_of, warning
 from calibprep.problems.wording import dimensions, some
 from calibprep.recipes.fields import PartialRecipe, parsed
 from calibprep.recipes.values import DTYPES
-from calibprep.system.extras import require
+from calibprep.system.arrays import UNNAMED, Array, Input, Shape
+
+_OTHER_DOORS = "A recipe cannot feed it. Use --transform, or `calibprep convert` for your arrays."
 
 
-class ModelInput(NamedTuple):
-    """A dynamic side is None."""
+class Model:
+    def __init__(self, path: Path) -> None:
+        self.path, self.format = path, files.format_of(path)
+        self._absolute_path = path.absolute()
+        if self.format == "tflite":
+            description = files.describe_tflite(path)
+        else:
+            self._proto = files.parse_onnx(path)
+            description = files.describe_onnx(self._proto, path)
+        self.inputs, self.outputs = description.inputs, description.outputs
+        self.metadata = description.metadata
+        self.files = [path, *description.weight_files]
 
-    model: str
-    name: str
-    shape: tuple[int | None, ...]
-    dtype: str
-    exported_size: tuple[int, int] | None = None  # both from the model's metadata
-    implied_options: str | None = None
+    def __getstate__(self) -> dict[str, Any]:
+        """A stream is copied to other processes with its model, but needs no weights there."""
+        heavy = ("_proto", "structure", "graph")
+        return {name: value for name, value in vars(self).items() if name not in heavy}
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
 
     def __str__(self) -> str:
-        sides = dimensions("?" if side is None else side for side in self.shape)
-        return f"input {self.name!r} is {sides} {self.dtype}"
+        return str(self.path)
+
+    # The graph
+
+    @cached_property
+    def structure(self) -> Graph:
+        """The graph, for which weights in other files are not needed."""
+        if self.format != "onnx":
+            hint = (
+                "Give the ONNX file. For TFLite, give a set to LiteRT's own quantizer."
+            )
+            raise UsageError("is a TFLite model, expected an ONNX model", hint, self.path)
+        return ordered_graph(self._proto, self.path)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """With all its weights. Copy it before you change it."""
+        if missing := [file for file in self.files[1:] if not file.is_file()]:
+            message = f"keeps its weights in {missing[0]}, which is missing"
+            raise UsageError(message, "Copy that file along with the model.", self.path)
+        if self.nbytes > MOST_BYTES:
+            megabytes = math.ceil(self.nbytes / 1e6)
+            message = f"is {megabytes:,} MB with its weights, expected 2,000 MB at most"
+            hint = "Split the model, or use ONNX Runtime's own quantizer."
+            raise UsageError(message, hint, self.path)
+        graph, folder = self.structure, os.fspath(self._absolute_path.parent)
+        try:
+            onnx().load_external_data_for_model(graph.model, folder)
+        except Exception as cause:  # onnx raises its own kinds
+            message = f"has weights in other files that cannot be read ({cause})"
+            raise UsageError(message, "Copy the model's files again.", self.path) from cause
+        return graph
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(os.path.getsize, self.files))
+
+    def float_graph(self) -> Graph:
+        """That of a model that can be quantized."""
+        if self.graph.is_quantized:
+            hint = "Give the float model. TensorRT builds a Q/DQ model as it is, with no cache."
+            raise UsageError("is quantized already", hint, self.path)
+        if not self.graph.layers:
+            raise UsageError(f"has no layer to quantize ({', '.join(LAYER_TYPES)})", "", self.path)
+        return self.graph
+
+    # Which input is the image
+
+    def input_named(self, name: str) -> TensorSpec | None:
+        """The data for a model's only input need not bear its name."""
+        found = [each for each in self.inputs if name in (UNNAMED, each.name)]
+        return found[0] if len(found) == 1 else None
+
+    @property
+    def photo_inputs(self) -> list[TensorSpec]:
+        """Those that a recipe can feed."""
+        return [each for each in self.inputs if _takes_photos(each)]
+
+    def likely_image(self, name: str | None = None) -> TensorSpec | None:
+        """The named input, or else the only one that can take a photo, if a recipe can feed it."""
+        if name:
+            one_of("--input", name, [each.name for each in self.inputs])
+        found = [each for each in self.photo_inputs if not name or each.name == name]
+        return found[0] if len(found) == 1 else None
+
+    def image_input(self, name: str | None = None, filled: Collection[str] = ()) -> TensorSpec:
+        """The one that a recipe must feed, beside those that constants have `filled`."""
+        unfilled = [each for each in self.inputs if each.name not in filled] or self.inputs
+        by_name = {each.name: each for each in unfilled}
+        if name is None and len(unfilled) != 1:
+            message = f"has {len(unfilled)} inputs: {some(by_name, 10)}"
+            hint = (
+                "Name the image's with --input NAME, and give the others with --extra NAME=V,V. "
+                "For several images or planes, use --transform or `calibprep convert`."
+            )
+            raise UsageError(message, hint, self.path)
+        found = unfilled[0] if name is None else by_name[one_of("--input", name, by_name)]
+        if not _takes_photos(found):
+            has_the_form = len(found.shape) == 4 and found.dtype in DTYPES
+            expected = f"four axes of {', '.join(DTYPES)}"
+            expected = "1 or 3 channels, first or last" if has_the_form else expected
+            raise UsageError(f"its {found}, expected {expected}", _OTHER_DOORS, self.path)
+        return found
+
+    # What it says of the recipe
+
+    def recipe_fields(self, image: TensorSpec) -> PartialRecipe:
+        """Those that this input fixes: everything but the fit and the values."""
+        first, second, third = image.shape[-3:]
+        fields: dict[str, Any] = {"dtype": image.dtype}
+        if first in (1, 3):
+            channels = first
+            fields |= {"layout": "nchw", "height": second, "width": third}
+        elif third in (1, 3):
+            channels = third
+            fields |= {"layout": "nhwc", "height": first, "width": second}
+        else:
+            return parsed(fields)
+        if channels == 1:
+            fields["channels"] = "gray"
+        return parsed({name: value for name, value in fields.items() if value is not None})
+
+    @property
+    def is_ultralytics(self) -> bool:
+        credits = f"{self.metadata.get('author')} {self.metadata.get('description')}"
+        return "ultralytics" in credits.lower()
+
+    @property
+    def exported_size(self) -> tuple[int, int] | None:
+        """The width and height that the metadata says it was exported for."""
+        sides = [int(side) for side in re.findall(r"\d{1,5}", self.metadata.get("imgsz", ""))]
+        if not self.is_ultralytics or len(sides) not in (1, 2):
+            return None
+        return sides[-1], sides[0]  # it gives the height first
+
+    @property
+    def implied_preset(self) -> tuple[str, PartialRecipe] | None:
+        """The preset that its metadata settles, and the fields that differ from that."""
+        if not self.is_ultralytics:
+            return None
+        family = f"{self.metadata.get('description')} {self.metadata.get('head')}"
+        if re.search("rt-?detr", family, re.IGNORECASE):
+            return "rtdetr", {"filter": "opencv-linear"}
+        is_classifier = self.metadata.get("task") == "classify"
+        return "ultralytics-classify" if is_classifier else "ultralytics", {}
+
+    def check_same(self, image: TensorSpec, what: str, given: object, fixed: object) -> None:
+        if given is not None and fixed is not None and given != fixed:
+            message = f"{what} is {given}, but the model's is {fixed}: its {image}"
+            raise UsageError(message, "Leave the option out, or use another model.", self.path)
+
+    def check_recipe_shape(self, image: TensorSpec, shape: Shape) -> None:
+        if not image.accepts(shape):
+            message = f"the recipe gives images of {dimensions(shape)}, but its {image}"
+            raise UsageError(message, "Check --size, --channels and --layout.", self.path)
+
+    # Whether samples fit
+
+    @property
+    def main_input(self) -> TensorSpec:
+        """The one with the most axes, which sets the batch size."""
+        return max(self.inputs, key=lambda each: len(each.shape))
 
     @property
     def batch_size(self) -> int | None:
-        return self.shape[0] if self.shape else None
+        """None if it is free."""
+        return 1 if self.main_input.is_bare_image else self.main_input.batch_size
 
-    @property
-    def takes_images(self) -> bool:
-        return len(self.shape) == 4 and self.dtype in DTYPES
+    def problems(
+        self, forms: list[Input], by_recipe: str | None = None, known: Collection[str] = ()
+    ) -> list[Problem]:
+        """Where samples of this form do not suit it.
 
-    def fields(self) -> PartialRecipe:
-        """The recipe fields that the model fixes."""
-        _, *sides = self.shape
-        fields: dict[str, Any] = {"dtype": self.dtype}
-        first, last = sides[0] in (1, 3), sides[2] in (1, 3)
-        if not first and not last and None not in (sides[0], sides[2]):
-            raise UsageError(f"{self}, expected 1 or 3 channels, first or last", "", self.model)
-        if not first and not last:
-            return parsed(fields)
-        count, height, width = sides if first else (sides[2], *sides[:2])
-        fields |= {"layout": "nchw" if first else "nhwc", "width": width, "height": height}
-        if count == 1:
-            fields["channels"] = "gray"
-        return parsed({key: value for key, value in fields.items() if value is not None})
+        The pixels of the input `by_recipe` may get their values later. Those inputs that are
+        `known` to fit need no form.
+        """
+        path, problems = str(self.path), []
+        by_name = {each.name: each for each in self.inputs if each.name not in known}
+        if len(by_name) == 1 and [form.name for form in forms] == [UNNAMED]:
+            forms = [forms[0]._replace(name=next(iter(by_name)))]
+        for form in forms:
+            if (wanted := by_name.get(form.name)) is None:
+                found = f"the input {form.name!r}" if form.name else "an array with no name"
+                message = f"has the inputs {some(by_name, 10)}, but the samples have {found}"
+                hint = "Name it after the model's input, with --input NAME or as a dict's key."
+                problems.append(error("wrong-key", path, message, hint))
+                continue
+            awaits_values = (form.name, form.dtype) == (by_recipe, "uint8")
+            message = (
+                f"its {wanted}, but a sample is {dimensions(form.shape) or 'one'} {form.dtype}"
+            )
+            hint = "Make the samples in that form."
+            if not wanted.accepts(form.shape):
+                problems.append(error("wrong-shape", path, message, hint))
+            elif wanted.dtype != form.dtype and not awaits_values:
+                problems.append(error("wrong-dtype", path, message, hint))
+        if unfilled := by_name.keys() - {form.name for form in forms}:
+            message = f"has inputs that the set does not fill: {some(sorted(unfilled))}"
+            hint = "Give a constant with --extra NAME=V,V, or return it from a transform."
+            problems.append(warning("unfilled-input", path, message, hint))
+        return problems
 
-    def check(self, what: str, given: object, fixed: object) -> None:
-        if given is not None and fixed is not None and given != fixed:
-            message = f"{what} is {given}, but the model's is {fixed}: its {self}"
-            raise UsageError(message, "Leave the option out, or use another model.", self.model)
+    def feed(self, batch: Array | Mapping[str, Array]) -> dict[str, Array]:
+        """A stream's batch as a runtime takes it."""
+        names = [each.name for each in self.inputs]
+        arrays = dict(batch) if isinstance(batch, Mapping) else {names[0]: batch}
+        if arrays.keys() != set(names):
+            given = some(arrays) if isinstance(batch, Mapping) else "only one"
+            message = f"has the inputs {some(names, 10)}, but the set gives {given}"
+            hint = (
+                "Build the set with --extra NAME=V,V for a constant, or with a --transform."
+            )
+            raise UsageError(message, hint, self.path)
+        return {each.name: self._fed(each, arrays[each.name]) for each in self.inputs}
 
-    def check_shape(self, shape: tuple[int, ...]) -> None:
-        """`shape` is that of a recipe's images."""
-        if not self.accepts(shape):
-            message = f"the recipe gives images of {dimensions(shape)}, but its {self}"
-            raise UsageError(message, "Check --size, --channels and --layout.", self.model)
-
-    def accepts(self, shape: tuple[int, ...]) -> bool:
-        """Whether one sample's shape fits."""
-        pairs = zip(self.shape[1:], shape, strict=False)
-        return len(self.shape) == len(shape) + 1 and all(
-            side in (None, ours) for side, ours in pairs
-        )
-
-
-def load_model(path: StrPath, with_weights: bool = False) -> Any:
-    if not os.path.isfile(path):
-        raise UsageError("no such model file", "Give the path of an .onnx file.", path)
-    onnx = require("onnx", "onnx", "reading a model")
-    try:
-        model = onnx.load(os.fspath(path), format="protobuf", load_external_data=with_weights)
-        if not fed_inputs(model):
-            raise ValueError("it has no inputs")
-    except Exception as cause:  # protobuf and onnx raise their own kinds
-        message = f"cannot be read as an ONNX model ({cause})"
-        hint = "Export the model to ONNX. If it came from git, check that Git LFS fetched it."
-        raise UsageError(message, hint, path) from cause
-    return model
-
-
-def fed_inputs(model: Any) -> dict[str, Any]:
-    """Old exporters list the weights among the inputs."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    return {value.name: value for value in model.graph.input if value.name not in weights}
-
-
-def inputs_of(model: Any, path: StrPath) -> list[ModelInput]:
-    notes = {entry.key: entry.value for entry in model.metadata_props}
-    found = []
-    for name, value in fed_inputs(model).items():
-        tensor = value.type.tensor_type
-        shape = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
-        shape = shape if tensor.HasField("shape") else (None,) * 4
-        dtype = ONNX_DTYPES.get(tensor.elem_type) or _type_name(tensor)
-        found.append(ModelInput(os.fspath(path), name, shape, dtype, *_from_ultralytics(notes)))
-    return found
+    def _fed(self, input: TensorSpec, array: Array) -> Array:
+        if input.dtype == "float16" and array.dtype == np.float32:
+            array = array.astype(np.float16)
+        sample = array.shape[1:]
+        if array.dtype.name == input.dtype:
+            is_whole_batch = input.batches(sample) and input.shape[0] in (None, len(array))
+            if is_whole_batch or not input.has_rank:
+                return array
+            # An input with no batch axis takes one sample, or a constant that all of them share.
+            if input.accepts(sample) and not input.batches(sample) and (array == array[0]).all():
+                return array[0, ...]
+        message = f"its {input}, but the set gives {dimensions(array.shape)} {array.dtype}"
+        raise UsageError(message, "Give the model's --preset or --recipe.", self.path)
 
 
-def image_input(model: Any, path: StrPath, name: str | None = None) -> ModelInput:
-    return image_among(inputs_of(model, path), name)
+def load_model(model: StrPath) -> Model:
+    """A Model stands for its path, so that a caller who has read it can hand it on."""
+    return model if isinstance(model, Model) else Model(checked_path("the model", model))
 
 
-def image_among(inputs: list[ModelInput], name: str | None) -> ModelInput:
-    """The one that a recipe feeds."""
-    by_name, path = {each.name: each for each in inputs}, inputs[0].model
-    if name is None and len(inputs) != 1:
-        message = f"has {len(inputs)} inputs: {some(by_name, 10)}"
-        hint = "Name the image's with --input NAME, and give the others with --extra NAME=V,V."
-        raise UsageError(message, hint, path)
-    found = inputs[0] if name is None else by_name[one_of("--input", name, by_name)]
-    if not found.takes_images:
-        message = f"its {found}, expected four axes of {', '.join(DTYPES)}"
-        raise UsageError(message, "A recipe cannot feed it. Use --transform or `convert`.", path)
-    return found
+def optional_model(model: StrPath | None) -> Model | None:
+    return None if model is None else load_model(model)
 
 
-def likely_image(inputs: list[ModelInput], name: str | None) -> ModelInput | None:
-    """The named input, or else the only one that can take a photo, if a recipe can feed it."""
-    named = one_of("--input", name, [each.name for each in inputs]) if inputs and name else None
-    found = [
-        each
-        for each in inputs
-        if named in (None, each.name)
-        and each.takes_images
-        and {each.shape[1], each.shape[3]} & {1, 3, None}
-    ]
-    return found[0] if len(found) == 1 else None
-
-
-def _from_ultralytics(notes: dict[str, str]) -> tuple[tuple[int, int] | None, str | None]:
-    """The width and height that a model was exported for, and the options that its task implies."""
-    if "ultralytics" not in f"{notes.get('author')} {notes.get('description')}".lower():
-        return None, None
-    sides = [int(side) for side in re.findall(r"\d{1,5}", notes.get("imgsz", ""))]
-    size = (sides[-1], sides[0]) if len(sides) in (1, 2) else None  # it gives the height first
-    if re.search("rt-?detr", f"{notes.get('description')} {notes.get('head')}", re.IGNORECASE):
-        return size, "--preset rtdetr --filter opencv-linear"
-    is_classifier = notes.get("task") == "classify"
-    return size, "--preset ultralytics-classify" if is_classifier else "--preset ultralytics"
-
-
-def _type_name(tensor: Any) -> str:
-    from onnx import TensorProto
-
-    return str(TensorProto.DataType.Name(tensor.elem_type)).lower()
-
-
-def inputs_at(model: StrPath | None) -> list[ModelInput]:
-    return [] if model is None else inputs_of(load_model(checked_path("model", model)), model)
+def _takes_photos(input: TensorSpec) -> bool:
+    has_image_axes = len(input.shape) == 4 or input.is_bare_image
+    if not has_image_axes or input.dtype not in DTYPES:
+        return False
+    return bool({input.shape[-3], input.shape[-1]} & {1, 3, None})

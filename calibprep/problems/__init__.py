@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,6 +37,10 @@ class Problem:
     def __str__(self) -> str:
         place = where(self.file, self.index)
         return visible(f"{place}{': ' if place else ''}{self.message}. {self.hint}".rstrip())
+
+    def about(self, file: StrPath) -> "Problem":
+        """The same finding, about this file."""
+        return replace(self, file=os.fspath(file))
 
 
 def error(code: str, file: str, message: str, hint: str = "", index: int | None = None) -> Problem:

@@ -9,7 +9,8 @@ from typing import Any
 
 from calibprep.evaluation.signal import Comparison, worst_db
 from calibprep.evaluation.verdict import verdict_of
-from calibprep.models.graph import Graph, float_graph, model_files
+from calibprep.models.graph import Graph
+from calibprep.models.model import load_model
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
 from calibprep.quantization import placing
 from calibprep.quantization.float_layers import checked_count, excluded_nodes
@@ -99,13 +100,13 @@ def quantize(
         >>> result.verdict, result.int8_ms / result.float_ms
         ('sound', 0.55)
     """
-    model, output = checked_path("the model", model), checked_path("the output", output)
+    model, output = load_model(model), checked_path("the output", output)
     one_of("--method", method, METHODS)
     scheme, count = _scheme(target, weight_bits), checked_count(float_layers)
-    original = float_graph(model)
+    original = model.float_graph()
     excluded = excluded_nodes(original, exclude) + placing.softmax_readers(original)
-    samples = open_samples(original, model, set, recipe, progress, check, transform)
-    check_output(output, [*model_files(model), *samples.files], "int8.onnx")
+    samples = open_samples(model, set, recipe, progress, check, transform)
+    check_output(output, [*model.files, *samples.files], "int8.onnx")
     with onnx_runtime.running(model):
         graph = prepared(original, model, samples.feeds.feed(0))
         excluded = _successors(original, graph, excluded)
@@ -133,7 +134,7 @@ def quantize(
         outputs_here=here,
         float_ms=float_ms,
         int8_ms=int8_ms,
-        float_bytes=sum(map(os.path.getsize, model_files(model))),
+        float_bytes=sum(map(os.path.getsize, model.files)),
         int8_bytes=len(content),
         trtexec=trtexec.commands_for_qdq(output, shapes) if scheme.is_tensorrt else {},
     )

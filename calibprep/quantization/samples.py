@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.models.graph import Graph
-from calibprep.models.model import inputs_of, likely_image
+from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warning
-from calibprep.problems.wording import dimensions, some
 from calibprep.recipes.fields import PartialRecipe, parsed, without
 from calibprep.recipes.recipe import Recipe, checked_recipe, completed, stated_fields
 from calibprep.runtimes.onnx_runtime import Feed
+from calibprep.sampling.resolving import expected_fields
 from calibprep.sets import manifest
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.stream import BatchStream
@@ -82,8 +81,7 @@ def partial_recipe(recipe: Any) -> PartialRecipe:
 
 
 def open_samples(
-    graph: Graph,
-    model: StrPath,
+    model: Model,
     path: StrPath,
     recipe: Any,
     progress: Progress | None,
@@ -94,23 +92,21 @@ def open_samples(
     path = checked_path("the set", path)
     if transform is not None and check is None:
         raise UsageError("--transform is only for the photos of --check", "Give both, or neither.")
-    inputs = inputs_of(graph.model, model)
-    image = likely_image(inputs, None)
-    fields = (image.fields() if image else PartialRecipe()) | partial_recipe(recipe)
-    batch_size = max(inputs, key=lambda each: len(each.shape)).batch_size
-    expected = Expected(fields, None, batch_size, image.name if image else None, inputs)
+    image, fields = model.likely_image(), expected_fields(recipe, model)
+    batch_size = model.batch_size
+    expected = Expected(fields, None, batch_size, image.name if image else None, model)
     validation, inventory = _examined(path, expected, progress)
     stream = BatchStream(path, batch_size or 1, _recipe_for(inventory, fields, path))
 
     def feed(number: int) -> Feed:
-        return _as_feed(stream[number], graph, model)
+        return model.feed(stream[number])
 
     feed(0)  # so that a set for another model is refused before the long part
     feeds = Batches(feed, len(stream), stream.batch_size, progress)
     problems = list(validation.problems)
     unseen = [] if check is None else _unseen(stream, inventory, check, transform)
     checked = Batches(
-        lambda number: _as_feed(unseen[number](), graph, model),
+        lambda number: model.feed(unseen[number]()),
         len(unseen),
         stream.batch_size,
         progress,
@@ -134,8 +130,8 @@ def open_samples(
 def _examined(
     path: Path, expected: Expected, progress: Progress | None
 ) -> tuple[Validation, Inventory]:
-    takes_float16 = any(each.dtype == "float16" for each in expected.model)
-    if takes_float16:  # a float32 set serves it too, and `_as_feed` refuses any other
+    takes_float16 = expected.model and "float16" in [i.dtype for i in expected.model.inputs]
+    if takes_float16:  # a float32 set serves it too, and the model refuses any other
         expected = expected._replace(fields=without(expected.fields, "dtype"))
     validation, inventory = examine(path, expected, progress)
     if takes_float16:
@@ -157,31 +153,6 @@ def _recipe_for(inventory: Inventory, fields: PartialRecipe, path: Path) -> Reci
     if fields.get("dtype") == "float16" and inventory.dtype == "float32":
         fields = without(fields, "dtype")
     return completed(PartialRecipe(width=width, height=height) | fields)
-
-
-def _as_feed(batch: Any, graph: Graph, model: StrPath) -> Feed:
-    arrays = dict(batch) if isinstance(batch, Mapping) else {next(iter(graph.inputs)): batch}
-    if arrays.keys() != graph.inputs.keys():
-        given = some(arrays) if isinstance(batch, Mapping) else "only one"
-        message = f"has the inputs {some(graph.inputs, 10)}, but the set gives {given}"
-        hint = "Build the set with --extra NAME=V,V for a constant input, or with a --transform."
-        raise UsageError(message, hint, model)
-    for name, array in arrays.items():
-        sides, dtype = graph.input_form(name)
-        if dtype == np.float16 and array.dtype == np.float32:
-            array = arrays[name] = array.astype(dtype)
-        fits = sides is None or (
-            len(sides) == array.ndim
-            and all(side in (None, ours) for side, ours in zip(sides, array.shape, strict=True))
-        )
-        if array.dtype != dtype or not fits:
-            form = dimensions("?" if side is None else side for side in sides or [None])
-            message = (
-                f"its input {name!r} is {form} {dtype}, but the set gives "
-                f"{dimensions(array.shape)} {array.dtype}"
-            )
-            raise UsageError(message, "Give the model's --preset or --recipe.", model)
-    return arrays
 
 
 def _unseen(

@@ -1,22 +1,20 @@
 """Makes samples of one form from whatever a transform or an iterable gives, and of constants."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from calibprep.formats.onnx_tensor import DTYPES
-from calibprep.models.model import ModelInput, inputs_at
+from calibprep.models.model import Model
+from calibprep.models.tensors import TensorSpec
 from calibprep.problems import (
     DataError,
     Problem,
-    StrPath,
     UsageError,
-    error,
     one_of,
     warning,
-    whole_number,
 )
 from calibprep.problems.wording import dimensions, some
 from calibprep.recipes.values import layout_of
@@ -36,13 +34,14 @@ class Shaping:
     def __init__(
         self,
         extra: Any,
-        model: Sequence[ModelInput],
+        model: Model | None,
         name: str | None,
         like: Manifest | None = None,
     ) -> None:
         if not isinstance(extra, Mapping | None):
             raise UsageError(f"extra is a {type(extra).__name__}, expected a dict by input name")
-        self.model, self._known = model, {each.name: each for each in model or _inputs_of(like)}
+        self.model = model
+        self._known = {each.name: each for each in (model.inputs if model else _inputs_of(like))}
         extra = {**(like.constants if like else {}), **(extra or {})}
         self.constants = {key: self._constant(key, value) for key, value in extra.items()}
         unfilled = [each for each in self._known if each not in self.constants]
@@ -60,7 +59,7 @@ class Shaping:
         if twice := [each.name for each in made if each.name in self.constants]:
             raise UsageError(f"the input {twice[0]!r} has both samples and a constant", "Drop one.")
         inputs = [*made, *(form_of(name, array) for name, array in self.constants.items())]
-        for problem in model_problems(inputs, self.model, by_recipe):
+        for problem in self.model.problems(inputs, by_recipe) if self.model else ():
             if problem.severity == "error":
                 raise UsageError(problem.message, problem.hint, problem.file)
             self.warnings.append(problem)
@@ -72,11 +71,17 @@ class Shaping:
 
     def check_batch_size(self, size: int) -> None:
         """Once the inputs are fixed. Another input may fix what the image's leaves open."""
-        filled = {each.name for each in self.inputs}
-        for each in self.model:
-            if each.name in filled and each.batch_size not in (None, size):
-                message = f"the batch size is {size}, but its {each}"
-                raise UsageError(message, f"Give --batch-size {each.batch_size}.", each.model)
+        for form in self.inputs:
+            if not self.model or not (wanted := self.model.input_named(form.name)):
+                continue
+            if wanted.batches(form.shape):
+                needed, reason = wanted.shape[0], f"its {wanted}"
+            else:  # all samples share a constant
+                needed = None if form.name in self.constants else 1
+                reason = f"its {wanted}, with no batch axis"
+            if needed not in (None, size):
+                message = f"the batch size is {size}, but {reason}"
+                raise UsageError(message, f"Give --batch-size {needed}.", self.model.path)
 
     def sample(self, given: Any, origin: str) -> Sample:
         """`origin` is what an error calls it."""
@@ -117,79 +122,43 @@ class Shaping:
         if not np.isfinite(array).all():
             raise UsageError(f"the extra input {name!r} holds NaN or infinity")
         if self.model or name in self._known:
-            return _in_form_of(self._known[one_of("the extra input", name, self._known)], array)
+            return self._filling(self._known[one_of("the extra input", name, self._known)], array)
         if array.dtype == np.float64 and not isinstance(value, np.ndarray):
             array = array.astype(np.float32)
         return array[0] if array.ndim > 1 and len(array) == 1 else array
 
+    def _filling(self, wanted: TensorSpec, numbers: Array) -> Array:
+        """One sample's array for a model's input, which need not have a batch axis."""
+        batch_size = self.model.batch_size if self.model else None
+        lacks_batch_axis = batch_size and wanted.batch_size not in (None, batch_size)
+        for sides in [wanted.shape] if lacks_batch_axis else [wanted.shape[1:], wanted.shape]:
+            if (array := _in_form(numbers, sides, wanted.dtype)) is not None:
+                return array
+        message = f"the {wanted}, which {some(numbers.ravel().tolist(), 8)} cannot fill"
+        raise UsageError(message, "Give one sample's numbers.", self.model or "")
 
-def _inputs_of(content: Manifest | None) -> list[ModelInput]:
+
+def _inputs_of(content: Manifest | None) -> list[TensorSpec]:
     """Those of a model that a set would suit."""
     inputs = content.inputs if content else []
-    return [ModelInput("", each.name, (None, *each.shape), each.dtype) for each in inputs]
+    return [TensorSpec(each.name, (None, *each.shape), each.dtype) for each in inputs]
 
 
-def _in_form_of(wanted: ModelInput, numbers: Array) -> Array:
-    """One sample's array for a model's input. A single number fills it."""
-    shape = [side or -1 for side in wanted.shape[1:]]
+def _in_form(numbers: Array, sides: tuple[int | None, ...], dtype: str) -> Array | None:
+    """None if they do not fit. A single number fills all."""
+    shape = [side or -1 for side in sides]
     fills_it = numbers.size == 1 and -1 not in shape
     with suppress(ValueError, TypeError), np.errstate(all="ignore"):
         shaped = np.broadcast_to(numbers.item(), shape) if fills_it else numbers.reshape(shape)
-        result: Array = shaped.astype(wanted.dtype)
-        rounding = 1e-3 if result.dtype.kind == "f" else 0
-        if wanted.shape and np.allclose(result, shaped, rtol=rounding):
+        result: Array = shaped.astype(dtype)
+        if np.allclose(result, shaped, rtol=1e-3 if result.dtype.kind == "f" else 0):
             return result
-    message = f"the {wanted}, which {some(numbers.ravel().tolist(), 8)} cannot fill"
-    hint = "Give one sample's numbers. The input's first axis must be the batch."
-    raise UsageError(message, hint, wanted.model)
-
-
-def shaping_for(extra: Any, model: StrPath | None, name: str | None) -> Shaping:
-    return Shaping(extra, inputs_at(model), name)
-
-
-def batch_size_for(model: Sequence[ModelInput], size: int | None) -> int | None:
-    """The given size, which must suit the model, or else the model's own."""
-    if size is not None:
-        size = whole_number("the batch size", size, 1)
-    if image := max(model, key=lambda each: len(each.shape), default=None):
-        image.check("--batch-size", size, image.batch_size)
-    return size or (image.batch_size if image else None)
+    return None
 
 
 def form_of(name: str, array: Array) -> Input:
     layout = layout_of(array.shape) if array.ndim == 3 else None
     return Input(name, array.shape, array.dtype.name, layout)
-
-
-def model_problems(
-    inputs: list[Input], model: Sequence[ModelInput], by_recipe: str | None = None
-) -> list[Problem]:
-    """Where samples of this form do not suit a model. A recipe's pixels may get values later."""
-    if not model:
-        return []
-    by_name, path, problems = {each.name: each for each in model}, model[0].model, []
-    if len(model) == 1 and [form.name for form in inputs] == [UNNAMED]:
-        inputs = [inputs[0]._replace(name=model[0].name)]
-    for form in inputs:
-        if (wanted := by_name.get(form.name)) is None:
-            found = f"the input {form.name!r}" if form.name else "an array with no name"
-            message = f"has the inputs {some(by_name, 10)}, but the samples have {found}"
-            hint = "Name it after the model's input, with --input NAME or as a dict's key."
-            problems.append(error("wrong-key", path, message, hint))
-        elif (form.name, form.dtype) == (by_recipe, "uint8") and wanted.accepts(form.shape):
-            continue
-        elif not wanted.accepts(form.shape) or wanted.dtype != form.dtype:
-            code = "wrong-dtype" if wanted.accepts(form.shape) else "wrong-shape"
-            message = (
-                f"its {wanted}, but a sample is {_in_words({(UNNAMED, form.shape, form.dtype)})}"
-            )
-            problems.append(error(code, path, message, "Make the samples in that form."))
-    if unfilled := by_name.keys() - {form.name for form in inputs}:
-        message = f"has inputs that the set does not fill: {some(sorted(unfilled))}"
-        hint = "Give a constant with --extra NAME=V,V, or return it from a transform."
-        problems.append(warning("unfilled-input", path, message, hint))
-    return problems
 
 
 def _numbers(value: Any, origin: str) -> Array:

@@ -114,7 +114,7 @@ def _of_one_kind(
 
 def _named_by_model(columns: dict[str, list[str]], expected: Expected) -> dict[str, list[str]]:
     """Inputs that are only numbered are in the model's order."""
-    names = [each.name for each in expected.model]
+    names = expected.model_inputs
     if list(columns) != [f"input_{at}" for at in range(len(names))] or set(names) == set(columns):
         return columns
     return dict(zip(names, columns.values(), strict=True))
@@ -124,7 +124,7 @@ def _those_the_model_takes(
     arrays: dict[str, list[DataFile]], expected: Expected, problems: list[Problem]
 ) -> dict[str, list[DataFile]]:
     """An NPZ often has labels too. A target's tool would feed those to the model."""
-    names = {each.name for each in expected.model}
+    names = set(expected.model_inputs)
     if expected.target or not names or not names < arrays.keys():
         return arrays
     message = f"the model has no input for {some(sorted(arrays.keys() - names))}, so it is left out"
@@ -181,7 +181,7 @@ def _arrays_in(
         for key, member in members.items():
             array = DataFile(f"{file.name}:{key}", file.path, "npy", member, file.is_listed)
             by_key[key].append(array)
-    are_samples = len(by_key) > max(_MOST_INPUTS, len(expected.model))
+    are_samples = len(by_key) > max(_MOST_INPUTS, len(expected.model_inputs))
     if are_samples or all(re.fullmatch(r"arr_\d+", key) for key in by_key):
         by_key = {UNNAMED: [array for arrays in by_key.values() for array in arrays]}
     if not expected.takes_any_form or len(by_key) > 1:  # converting renames an only input

@@ -77,8 +77,10 @@ def _batch_size(files: list[DataFile], expected: Expected) -> int | None:
 
 def _rank(expected: Expected, name: str) -> int | None:
     """Of one sample of this input, if the model says."""
-    named = [each for each in expected.model if each.name == name or len(expected.model) == 1]
-    return len(named[0].shape) - 1 if named else None
+    if (model := expected.model) is None:
+        return None
+    found = model.inputs[0] if len(model.inputs) == 1 else model.input_named(name)
+    return found.sample_rank if found else None
 
 
 def _sample_shape(expected: Expected, name: str, file_count: int, shape: Shape) -> Shape:

@@ -3,7 +3,7 @@
 import io
 import math
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from calibprep.decoding.picture import Settings
 from calibprep.formats import FORMATS
 from calibprep.formats.header import Header, check_length
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.models.model import ModelInput
+from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, reading
 from calibprep.recipes.fields import PartialRecipe, size_in
 from calibprep.recipes.recipe import Recipe
@@ -34,13 +34,19 @@ class Expected(NamedTuple):
     target: Target | None = None
     batch_size: int | None = None
     input_name: str | None = None  # the main input's, among several
-    model: Sequence[ModelInput] = ()
+    model: Model | None = None
     # For converting: any layout and dtype will do, and arrays keep axes that no image has.
     takes_any_form: bool = False
 
     @property
     def size_from(self) -> str:
-        return "the model's input" if self.model else "as given"
+        image = self.model.likely_image(self.input_name) if self.model else None
+        is_fixed = self.model and image and size_in(self.model.recipe_fields(image)) == self.size
+        return "the model's input" if is_fixed else "as given"
+
+    @property
+    def model_inputs(self) -> list[str]:
+        return [each.name for each in self.model.inputs] if self.model else []
 
     @property
     def size(self) -> tuple[int, int] | None:

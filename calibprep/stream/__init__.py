@@ -11,12 +11,14 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from calibprep.decoding import MAX_PIXELS
+from calibprep.models.model import optional_model
 from calibprep.problems import DataError, Problem, StrPath, warn, whole_number
 from calibprep.problems.wording import counted
 from calibprep.recipes.recipe import Recipe, checked_recipe
 from calibprep.sampling.options import Options
 from calibprep.sampling.picking import remainder_warning
-from calibprep.sampling.shaping import Shaping, batch_size_for, shaping_for
+from calibprep.sampling.resolving import batch_size_for
+from calibprep.sampling.shaping import Shaping
 from calibprep.sources import as_list
 from calibprep.stream.live import anchored, live_samples
 from calibprep.stream.samples import Samples
@@ -98,7 +100,7 @@ class BatchStream:
         Each image is decoded once, now. Its pixels wait in memory, or in a temporary file.
         All arguments mean what they do for `calibprep.build`.
         """
-        shaping = shaping_for(extra, model, input)
+        shaping = Shaping(extra, optional_model(model), input)
         batch_size = batch_size_for(shaping.model, batch_size)
         options = Options.of(locals(), unknown)
         # So that a copy finds the same files from any working folder.

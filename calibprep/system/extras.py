@@ -7,6 +7,7 @@ from calibprep.problems import UsageError
 
 PACKAGES = {
     "heif": "pillow-heif",
+    "litert": "ai-edge-litert",
     "onnx": "onnx onnxruntime",
     "remote": "fsspec s3fs",
     "video": "av",

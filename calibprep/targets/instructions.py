@@ -1,10 +1,9 @@
 """The command or settings that hand a set to its tool, with mean and std in the tool's units."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
-from calibprep.models.model import ModelInput
+from calibprep.models.model import Model
 from calibprep.recipes.recipe import Recipe
 from calibprep.targets import lists
 from calibprep.targets.handover import Feed, Handover, Pixels
@@ -23,13 +22,13 @@ def instructions(
     count: int,
     file_count: int,
     batch_size: int,
-    model: Sequence[ModelInput],
+    model: Model | None,
 ) -> list[str]:
     assert target.instructions
     archive, feeds = archive_for(target, columns), []
     for column, file_name in zip(columns, file_names(target, columns, 0), strict=True):
         served = column.served
-        wanted = _input_named(model, served.name)
+        wanted = model.input_named(served.name) if model else None
         holds_pixels = target.normalises == "tool" and column.format == target.format
         feed = Feed(
             name=wanted.name if wanted else served.name or "INPUT_NAME",
@@ -43,7 +42,7 @@ def instructions(
     listing = folder / lists.NAME
     if target.lines == "absolute":
         listing = Path(os.path.realpath(listing))
-    path = model[0].model if model else None
+    path = str(model) if model else None
     given = Handover(folder, listing, count, file_count, batch_size, feeds, path, recipe)
     lines = list(target.instructions(given))
     has_gaps = any(feed.pixels and feed.pixels.mean == ["MEAN"] for feed in feeds)
@@ -51,12 +50,6 @@ def instructions(
         remedy = " A --preset or --scale fills them in." if recipe else ""
         lines.append(f"# MEAN and STD are your model's, for pixels of 0..255.{remedy}")
     return lines
-
-
-def _input_named(model: Sequence[ModelInput], name: str) -> ModelInput | None:
-    """A set's only input may have no name."""
-    found = [each for each in model if name in ("", each.name)]
-    return found[0] if len(found) == 1 else None
 
 
 def _pixels(column: Column, recipe: Recipe | None) -> Pixels:

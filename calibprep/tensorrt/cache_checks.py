@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.models.graph import Graph, float_graph, load_graph
+from calibprep.models.graph import Graph
+from calibprep.models.model import load_model
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, error, warning
 from calibprep.problems.wording import counted, some
 from calibprep.quantization.observing import observe
@@ -62,7 +63,8 @@ def validate_cache(
     version = None if tensorrt is None else version_number(tensorrt)
     if against is not None and model is None:
         raise UsageError("--against needs the model, to compute its ranges", "Give --model too.")
-    graph = None if model is None else load_graph(checked_path("the model", model))
+    model = None if model is None else load_model(model)
+    graph = model.structure if model else None
     try:
         content = read_cache_bytes(file)
         cache = parse_cache(content, file)
@@ -79,9 +81,9 @@ def validate_cache(
     elif model and graph and cache.entries:
         problems += _model_problems(cache, graph, model, record, file)
         if against is not None:
-            graph = float_graph(model)
+            graph = model.float_graph()
             try:
-                samples = open_samples(graph, model, against, recipe, progress)
+                samples = open_samples(model, against, recipe, progress)
             except UnusableSet as cause:
                 return replace(cause.validation, problems=cause.validation.problems + problems)
             with onnx_runtime.running(model):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from calibprep.models.graph import model_files
+from calibprep.models.model import load_model
 from calibprep.problems import DataError, StrPath, reading
 from calibprep.system.files import MIB, checksum, file_checksum, read_bytes, write_whole
 
@@ -29,7 +29,7 @@ def record_path(cache: StrPath) -> Path:
 def model_checksum(model: StrPath) -> str:
     """Of the model, with its external weights."""
     checksums = []
-    for file in model_files(model):
+    for file in load_model(model).files:
         with reading(file):
             checksums.append(file_checksum(file))
     return checksum(" ".join(checksums).encode())

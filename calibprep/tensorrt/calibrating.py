@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from calibprep.models.graph import Graph, float_graph, model_files
+from calibprep.models.graph import Graph
+from calibprep.models.model import load_model
 from calibprep.problems import StrPath, UsageError, checked_path, one_of
 from calibprep.quantization import placing
 from calibprep.quantization.float_layers import checked_count, excluded_nodes
@@ -77,13 +78,13 @@ def calibrate(
         >>> result.trtexec
         'trtexec --onnx=model.onnx --int8 --fp16 --calib=model.cache --saveEngine=model.engine'
     """
-    model, output = checked_path("the model", model), checked_path("the output", output)
+    model, output = load_model(model), checked_path("the output", output)
     version, count = trtexec.version_number(tensorrt), checked_count(float_layers)
     one_of("--method", method, METHODS)
-    graph = float_graph(model)
+    graph = model.float_graph()
     excluded = excluded_nodes(graph, exclude)
-    samples = open_samples(graph, model, set, recipe, progress, check, transform)
-    check_output(output, [*model_files(model), *samples.files], "model.cache")
+    samples = open_samples(model, set, recipe, progress, check, transform)
+    check_output(output, [*model.files, *samples.files], "model.cache")
     with onnx_runtime.running(model):
         simulated = prepared(graph, model)
         observed = observe(graph, samples.feeds)
@@ -106,7 +107,7 @@ def calibrate(
     content = cache.to_bytes()
     record = Record(
         cache_checksum=checksum(content),
-        model=model.name,
+        model=model.path.name,
         model_checksum=model_checksum(model),
         set=samples.name,
         set_fingerprint=samples.fingerprint,

@@ -1,18 +1,18 @@
 """`validate`: every problem of a set, ours or made elsewhere."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from calibprep.problems import DataError, Problem, StrPath
-from calibprep.problems.wording import counted
+from calibprep.problems.wording import counted, dimensions
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.manifest import NAME
 from calibprep.sets.opening import take_inventory
 from calibprep.system.workers import Progress, check_progress
 from calibprep.targets.rules import check_size
-from calibprep.validation.fitness import fitness_problems
+from calibprep.validation.fitness import fitness_problems, stored_values
 from calibprep.validation.reading import Watcher, content_problems
 from calibprep.validation.repair import blind_rebuild, repair_command
 
@@ -25,6 +25,7 @@ class Validation:
     repair: str | None = None
     _needs_source: bool = field(default=False, repr=False)  # the user fills in its SOURCE
     _is_strict: bool = field(default=False, repr=False)
+    _scope: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -51,6 +52,20 @@ class Validation:
         return f"Not usable: {counted(len(errors), 'error')}{where}{others}"
 
 
+def strictly(validation: Validation) -> Validation:
+    return replace(validation, _is_strict=True)
+
+
+def scope_lines(validation: Validation) -> tuple[str, ...]:
+    """What was checked, in words."""
+    return validation._scope
+
+
+def repair_lines(validation: Validation) -> list[str]:
+    gap = ", with your original data as SOURCE" if validation._needs_source else ""
+    return [f"To repair it{gap}:", f"  {validation.repair}"] if validation.repair else []
+
+
 def examine(
     path: StrPath,
     expected: Expected,
@@ -73,6 +88,20 @@ def examine(
         inventory, expected, progress, watcher(inventory) if watcher else None
     )
     problems.sort(key=lambda problem: problem.severity != "error")
-    if Validation(problems).ok:
-        return Validation(problems), inventory
-    return Validation(problems, *repair_command(inventory, expected, problems)), inventory
+    found = Validation(problems, _scope=tuple(_scope(path, inventory, expected)))
+    if found.ok:
+        return found, inventory
+    repair, needs_source = repair_command(inventory, expected, problems)
+    return replace(found, repair=repair, _needs_source=needs_source), inventory
+
+
+def _scope(path: StrPath, inventory: Inventory, expected: Expected) -> Iterator[str]:
+    noun = "image" if inventory.layout and not inventory.others else "sample"
+    samples = counted(sum(file.apparent_count for file in inventory.files), noun)
+    files = [file for each in inventory.inputs for file in each.files]
+    formats = "/".join(sorted({file.format.upper() for file in files}))
+    size = dimensions(inventory.size if inventory.layout else inventory.shape)
+    where = f"{counted(len(files), f'{formats} file')} of {path}"
+    yield f"Checked {samples} in {where} against {size} ({inventory.size_from})"
+    if inventory.channels in (1, 3) and stored_values(inventory, expected) is None:
+        yield "Values are only compared with each other. A --preset checks more."

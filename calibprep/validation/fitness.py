@@ -1,5 +1,6 @@
 """Whether a set suits the recipe, the batch size and the target that it is meant for."""
 
+from calibprep.models.model import Model
 from calibprep.problems import Problem, error, warning
 from calibprep.problems.wording import counted, dimensions
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
@@ -7,7 +8,6 @@ from calibprep.recipes.doubts import doubts
 from calibprep.recipes.fields import MAX_SIDE, PartialRecipe, merged, without
 from calibprep.recipes.recipe import Recipe, completed, fields_of, values_of
 from calibprep.recipes.values import DTYPES, Values, channel_count, pixel_values
-from calibprep.sampling.shaping import model_problems
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.own import surrounding_problems
@@ -78,13 +78,8 @@ def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
         make = error if target and not content else warning
         message = f"the values are {inventory.dtype}, but models take {', '.join(DTYPES)}"
         problems.append(make("wrong-dtype", "", message, "Cast them with astype."))
-    if content and content.inputs:
-        served = [column.served for column in content.columns]
-        problems += model_problems(
-            served, expected.model, inventory.name if content.recipe else None
-        )
-    elif expected.model:
-        problems += _against_the_model(inventory, expected)
+    if expected.model:
+        problems += _model_problems(inventory, expected.model, expected.input_name)
     return problems + _batch_problems(inventory, target, expected.batch_size)
 
 
@@ -103,13 +98,18 @@ def _form_problems(inventory: Inventory, target: Target, stated: PartialRecipe) 
     return [error(code, "", f"{found}, expected {wanted}", hint) for code, wanted in faults]
 
 
-def _against_the_model(inventory: Inventory, expected: Expected) -> list[Problem]:
-    """The recipe's fields have compared the image already, if the model's input is an image."""
-    if expected.input_name is None:
-        return model_problems([each.form for each in inventory.inputs], expected.model)
-    others = [each.form for each in inventory.others if inventory.files[0].member]
-    rest = [each for each in expected.model if each.name != expected.input_name]
-    return model_problems(others, rest) if others or not inventory.others else []
+def _model_problems(inventory: Inventory, model: Model, image: str | None) -> list[Problem]:
+    content = inventory.manifest
+    if content and content.inputs:
+        served = [column.served for column in content.columns]
+        return model.problems(served, inventory.name if content.recipe else None)
+    if image is None:
+        return model.problems([each.form for each in inventory.inputs])
+    # The recipe's fields have compared the image already. Only an archive names other inputs.
+    is_unnamed = inventory.others and not inventory.files[0].member
+    if is_unnamed or len(model.inputs) == 1:
+        return []
+    return model.problems([each.form for each in inventory.others], known=[image])
 
 
 def _batch_problems(

@@ -1,0 +1,132 @@
+"""Reads what an ONNX or a TFLite file says of itself."""
+
+import ast
+import json
+import os
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.models.graph import attribute, fed_inputs, onnx
+from calibprep.models.tensors import TensorSpec
+from calibprep.problems import UsageError, reading
+from calibprep.system.extras import require
+from calibprep.system.files import MIB
+
+_LFS_HINT = "If it came from git, check that Git LFS fetched it."
+_CHANNELS_FIRST_TYPES = frozenset(
+    "AveragePool BatchNormalization Conv ConvTranspose GlobalAveragePool InstanceNormalization "
+    "MaxPool QLinearConv".split()
+)
+_AXIS_KEEPING_TYPES = frozenset(
+    "Add Cast Clip Concat DequantizeLinear Div Identity Mul Pad QuantizeLinear Relu Resize Sigmoid "
+    "Slice Sub Tanh".split()
+)
+
+
+class Description(NamedTuple):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    metadata: dict[str, str]
+    weight_files: list[Path]
+
+
+def format_of(path: Path) -> str:
+    if not os.path.isfile(path):
+        raise UsageError("no such model file", "Give the path of an .onnx or .tflite file.", path)
+    with reading(path), open(path, "rb") as file:
+        has_signature = file.read(8)[4:] == b"TFL3"
+    return "tflite" if has_signature or path.suffix.lower() == ".tflite" else "onnx"
+
+
+def parse_onnx(path: Path) -> Any:
+    """Without the weights that lie in other files."""
+    load = onnx().load
+    try:
+        proto = load(os.fspath(path), format="protobuf", load_external_data=False)
+        if not fed_inputs(proto):
+            raise ValueError("it has no inputs")
+    except Exception as cause:  # protobuf and onnx raise their own kinds
+        message = f"cannot be read as an ONNX model ({cause})"
+        raise UsageError(message, f"Export the model to ONNX. {_LFS_HINT}", path) from cause
+    return proto
+
+
+def describe_onnx(proto: Any, path: Path) -> Description:
+    entries = (entry for tensor in proto.graph.initializer for entry in tensor.external_data)
+    places = {entry.value for entry in entries if entry.key == "location"}
+    inputs = [_onnx_tensor(value) for value in fed_inputs(proto).values()]
+    return Description(
+        [each._replace(layout=_layout_read(proto, each)) for each in inputs],
+        [_onnx_tensor(value) for value in proto.graph.output],
+        {entry.key: entry.value for entry in proto.metadata_props},
+        [path.parent / place for place in sorted(places)],
+    )
+
+
+def _onnx_tensor(value: Any) -> TensorSpec:
+    tensor = value.type.tensor_type
+    dtype = DTYPES.get(tensor.elem_type) or onnx().TensorProto.DataType.Name(tensor.elem_type)
+    if not tensor.HasField("shape"):
+        return TensorSpec(value.name, (None,) * 4, dtype.lower(), has_rank=False)
+    shape = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
+    return TensorSpec(value.name, shape, dtype.lower())
+
+
+def _layout_read(proto: Any, input: TensorSpec) -> str | None:
+    """As the first node that minds the order of axes reads it."""
+    if len(input.shape) != 4:
+        return "nchw" if input.is_bare_image else None
+    alike = {input.name}
+    for node in proto.graph.node:
+        if node.op_type in _AXIS_KEEPING_TYPES and not alike.isdisjoint(node.input):
+            alike.update(node.output)
+        elif node.input and node.input[0] in alike:
+            if node.op_type in _CHANNELS_FIRST_TYPES:
+                return "nchw"
+            if node.op_type == "Transpose" and attribute(node, "perm", None) == [0, 3, 1, 2]:
+                return "nhwc"
+    return None
+
+
+def describe_tflite(path: Path) -> Description:
+    litert = require("ai_edge_litert.interpreter", "litert", "reading a TFLite model")
+    try:
+        interpreter = litert.Interpreter(os.fspath(path))
+    except ValueError as cause:
+        message = f"cannot be read as a TFLite model ({str(cause).strip()})"
+        raise UsageError(message, f"Export it again. {_LFS_HINT}", path) from cause
+    return Description(
+        [_tflite_tensor(details) for details in interpreter.get_input_details()],
+        [_tflite_tensor(details) for details in interpreter.get_output_details()],
+        _appended_metadata(path),
+        [],
+    )
+
+
+def _tflite_tensor(details: dict[str, Any]) -> TensorSpec:
+    shape = tuple(int(side) if side > 0 else None for side in details["shape_signature"])
+    plain = TensorSpec(details["name"], shape, np.dtype(details["dtype"]).name)
+    scale, zero_point = details["quantization"]
+    if not scale:
+        return plain
+    quantization = float(scale), int(zero_point)
+    return plain._replace(dtype="float32", quantization=quantization, stored_dtype=plain.dtype)
+
+
+def _appended_metadata(path: Path) -> dict[str, str]:
+    """Ultralytics appends a zip archive with one dict, as JSON or as Python writes it."""
+    not_theirs = zipfile.BadZipFile, IndexError, ValueError, SyntaxError, AttributeError
+    with suppress(*not_theirs), zipfile.ZipFile(path) as archive:
+        with archive.open(archive.namelist()[0]) as member:
+            text = member.read(MIB).decode()
+        try:
+            notes = json.loads(text)
+        except ValueError:
+            notes = ast.literal_eval(text)
+        return {str(key): str(value) for key, value in notes.items()}
+    return {}

@@ -1,0 +1,50 @@
+"""One input or output of a model."""
+
+from typing import NamedTuple
+
+from calibprep.problems.wording import dimensions
+from calibprep.system.arrays import Shape
+
+Sides = tuple[int | None, ...]  # a free side is None
+
+
+class TensorSpec(NamedTuple):
+    name: str
+    shape: Sides  # four free sides, if the model does not state its rank
+    dtype: str  # as we give and get it: float32 for integers that have a scale
+    has_rank: bool = True
+    layout: str | None = None  # "nchw" or "nhwc", where the layers that read it show that
+    quantization: tuple[float, int] | None = None  # the scale and the zero point
+    stored_dtype: str = ""  # of integers that have a scale
+
+    def __str__(self) -> str:
+        sides = dimensions("?" if side is None else side for side in self.shape)
+        return f"input {self.name!r} is {sides or 'one'} {self.dtype}"
+
+    @property
+    def is_bare_image(self) -> bool:
+        """3xHxW with no batch axis, as Faster R-CNN takes it."""
+        return len(self.shape) == 3 and self.shape[0] == 3
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.shape[0] if self.shape and not self.is_bare_image else None
+
+    @property
+    def sample_rank(self) -> int:
+        """How many axes one sample has, unless the data shows that there is no batch axis."""
+        return 3 if self.is_bare_image else max(0, len(self.shape) - 1)
+
+    def accepts(self, sample: Shape) -> bool:
+        """Whether a sample of this shape fits, in a batch or as it is."""
+        return self.batches(sample) or _fits(self.shape, sample)
+
+    def batches(self, sample: Shape) -> bool:
+        """Whether it fits behind a batch axis."""
+        return bool(self.shape) and _fits(self.shape[1:], sample)
+
+
+def _fits(sides: Sides, shape: Shape) -> bool:
+    if len(sides) != len(shape):
+        return False
+    return all(side in (None, given) for side, given in zip(sides, shape, strict=True))
