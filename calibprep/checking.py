@@ -50,8 +50,14 @@ def validate(
     if _is_meant_as_cache(path, tensorrt, against):
         from calibprep.tensorrt.cache_checks import validate_cache
 
-        known = {"model": loaded, "tensorrt": tensorrt, "against": against}
-        found = validate_cache(path, **known, recipe=expected.fields, progress=progress)
+        found = validate_cache(
+            path,
+            model=loaded,
+            tensorrt=tensorrt,
+            against=against,
+            recipe=expected.fields,
+            progress=progress,
+        )
     else:
         found, _ = examine(path, expected, progress)
     return strictly(found) if strict else found

@@ -35,9 +35,7 @@ def say_json(content: dict[str, Any]) -> None:
 
 
 def show_failure(cause: CalibprepError, as_json: bool) -> None:
-    if cause.problem.code in _OF_USERS_CODE and (
-        theirs := cause.__cause__
-    ):
+    if cause.problem.code in _OF_USERS_CODE and (theirs := cause.__cause__):
         frames = traceback.extract_tb(theirs.__traceback__)
         own = [frame for frame in frames if not frame.filename.startswith((_PACKAGE, "<frozen"))]
         text = traceback.format_list(own) + traceback.format_exception_only(theirs)

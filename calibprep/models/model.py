@@ -52,9 +52,7 @@ class Model:
     def structure(self) -> Graph:
         """The graph, for which weights in other files are not needed."""
         if self.format != "onnx":
-            hint = (
-                "Give the ONNX file. For TFLite, give a set to LiteRT's own quantizer."
-            )
+            hint = "Give the ONNX file. For TFLite, give a set to LiteRT's own quantizer."
             raise UsageError("is a TFLite model, expected an ONNX model", hint, self.path)
         return ordered_graph(self._proto, self.path)
 
@@ -233,9 +231,7 @@ class Model:
         if arrays.keys() != set(names):
             given = some(arrays) if isinstance(batch, Mapping) else "only one"
             message = f"has the inputs {some(names, 10)}, but the set gives {given}"
-            hint = (
-                "Build the set with --extra NAME=V,V for a constant, or with a --transform."
-            )
+            hint = "Build the set with --extra NAME=V,V for a constant, or with a --transform."
             raise UsageError(message, hint, self.path)
         return {each.name: self._fed(each, arrays[each.name]) for each in self.inputs}
 
