@@ -5,6 +5,6 @@ accept it for a float input without a word; say `uint8_input=True` if the model 
 """
 
 from calibprep.feeders.readers import feed_dicts, onnxruntime_reader, representative_dataset
-from calibprep.feeders.tensorrt import tensorrt_calibrator
+from calibprep.tensorrt.calibrator import tensorrt_calibrator
 
 __all__ = ["feed_dicts", "onnxruntime_reader", "representative_dataset", "tensorrt_calibrator"]

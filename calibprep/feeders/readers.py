@@ -1,16 +1,18 @@
 """Feeders that hand over NumPy arrays."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
-from calibprep.feeders.batches import Stream, checked_stream, input_names
 from calibprep.problems import UsageError, one_of, whole_number
-from calibprep.system.arrays import Array
-
-Feed = dict[str, Array]
-Extra = Mapping[str, Array] | None
+from calibprep.stream.user_batches import (
+    Extra,
+    Stream,
+    checked_stream,
+    constant_feeds,
+    input_names,
+    suited_stream,
+)
+from calibprep.system.arrays import Array, Sample
 
 
 class FeedDicts:
@@ -34,13 +36,13 @@ class FeedDicts:
     def __len__(self) -> int:
         return len(self._stream)
 
-    def __getitem__(self, index: int) -> Feed:
+    def __getitem__(self, index: int) -> Sample:
         return self._feed(self._stream[index])
 
-    def __iter__(self) -> Iterator[Feed]:
+    def __iter__(self) -> Iterator[Sample]:
         return map(self._feed, self._stream)
 
-    def _feed(self, batch: Array | Feed) -> Feed:
+    def _feed(self, batch: Array | Sample) -> Sample:
         own = batch if isinstance(batch, dict) else {self._names[0]: batch}
         return own | {name: array.copy() for name, array in self._extra.items()}
 
@@ -52,14 +54,14 @@ class Reader:
         self._feeds = feeds
         self.rewind()
 
-    def get_next(self) -> Feed | None:
+    def get_next(self) -> Sample | None:
         if self._next >= self._end:
             return None
         feed = self._feeds[self._next]
         self._next += 1
         return feed
 
-    def get_first(self) -> Feed:
+    def get_first(self) -> Sample:
         """The first feed, without moving on."""
         return self._feeds[0]
 
@@ -74,7 +76,7 @@ class Reader:
     def __len__(self) -> int:
         return len(self._feeds)
 
-    def __iter__(self) -> Iterator[Feed]:
+    def __iter__(self) -> Iterator[Sample]:
         return map(self._feeds.__getitem__, range(self._start, self._end))
 
 
@@ -104,7 +106,7 @@ def onnxruntime_reader(
 
 def representative_dataset(
     stream: Any, input_name: str | None = None, *, extra: Extra = None, uint8_input: bool = False
-) -> Callable[[], Iterator[list[Array] | Feed]]:
+) -> Callable[[], Iterator[list[Array] | Sample]]:
     """For LiteRT, TF-TRT and MCT. It yields [batch], or a dict where inputs go by name.
 
     `stream`, `input_name`, `extra` and `uint8_input` mean what they do for `feed_dicts`.
@@ -117,42 +119,8 @@ def representative_dataset(
     name = input_name if goes_by_name else "image"
     feeds = feed_dicts(stream, name, extra=extra, uint8_input=uint8_input)
 
-    def dataset() -> Iterator[list[Array] | Feed]:
+    def dataset() -> Iterator[list[Array] | Sample]:
         for feed in feeds:
             yield feed if goes_by_name else list(feed.values())
 
     return dataset
-
-
-def suited_stream(given: Any, uint8_input: bool) -> Stream:
-    stream = checked_stream(given)
-    dtypes, is_pixels = [stream.dtype], stream.dtype == np.uint8
-    if isinstance(stream.dtype, dict):  # beside other inputs, uint8 may well be a mask
-        dtypes = list(stream.dtype.values())
-        images = [name for name, shape in stream.shape.items() if len(shape) > 3 and 3 in shape[1:]]
-        is_pixels = any(stream.dtype[name] == np.uint8 for name in images)
-    if is_pixels and not uint8_input:
-        hint = (
-            "Build the set with the model's --preset or --scale, or open it with recipe=. "
-            "If the model really takes uint8, pass uint8_input=True (not for TensorRT)."
-        )
-        raise UsageError("the stream gives uint8 pixels, but a float input needs values", hint)
-    if np.dtype("float64") in dtypes:
-        message = "the stream gives float64, which quantizers do not take"
-        raise UsageError(message, "Save the tensors in the model's dtype.")
-    if uint8_input and np.dtype("uint8") not in dtypes:
-        message = f"uint8_input is set, but the stream gives {stream.dtype}"
-        raise UsageError(message, "Build the set with --dtype uint8.")
-    return stream
-
-
-def constant_feeds(extra: Extra, fed: Collection[str | None]) -> Feed:
-    if extra is not None and not isinstance(extra, Mapping):
-        raise UsageError(f"extra is a {type(extra).__name__}, expected a dict of arrays by name")
-    for name, array in (extra or {}).items():
-        if name in fed:
-            raise UsageError(f"extra has {name!r}, which the stream feeds already", "Leave it out.")
-        if not isinstance(array, np.ndarray | np.generic):
-            message = f"extra[{name!r}] is a {type(array).__name__}, expected a NumPy array"
-            raise UsageError(message, "Give it that input's shape and dtype.")
-    return {name: np.array(array, order="C") for name, array in (extra or {}).items()}

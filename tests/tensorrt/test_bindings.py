@@ -27,7 +27,7 @@ def test_with_nvidias_bindings(program, tmp_path, requirement, newest_python, ca
     program("gcc")
     download(tmp_path, requirement)
     make_empty_libraries(tmp_path)
-    command = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/helpers/tensorrt_cases.py"]
+    command = [sys.executable, "-m", "pytest", "-q", ROOT / "tests/tensorrt/bindings_cases.py"]
     settings = {**os.environ, "BINDINGS": str(tmp_path)}
     done = subprocess.run([*command, "-k", cases], env=settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,7 +1,7 @@
-"""Lets the user's own collection of batches stand in for a stream."""
+"""What a feeder may be given: a stream, or the user's own collection of batches in its place."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,11 @@ import numpy as np
 
 from calibprep.problems import DataError, UsageError
 from calibprep.stream import BatchStream, inputs_of
-from calibprep.system.arrays import UNNAMED, Sample, one_or_all
+from calibprep.system.arrays import UNNAMED, Array, Sample, one_or_all
 from calibprep.system.files import checksum
 
 
-class Batches:
+class UserBatches:
     """Each batch is an array or a dict of arrays, and is checked against the first."""
 
     def __init__(self, collection: Any) -> None:
@@ -69,11 +69,12 @@ class Batches:
         return checksum(json.dumps([_forms(self._first), marks], sort_keys=True).encode())
 
 
-Stream = BatchStream | Batches
+Stream = BatchStream | UserBatches
+Extra = Mapping[str, Array] | None  # constant arrays for a model's other inputs
 
 
 def checked_stream(stream: object) -> Stream:
-    if isinstance(stream, BatchStream | Batches):
+    if isinstance(stream, BatchStream | UserBatches):
         return stream
     if hasattr(stream, "__array__"):
         message = "the stream is one array, whose first axis may count samples or batches"
@@ -83,14 +84,48 @@ def checked_stream(stream: object) -> Stream:
         message = f"the stream is a {type(stream).__name__}, expected a BatchStream"
         hint = "Open one with calibprep.BatchStream(path), or give a list of batches."
         raise UsageError(f"{message} or another collection of batches with a length", hint)
-    return Batches(stream)
+    return UserBatches(stream)
 
 
 def input_names(stream: Stream) -> list[str]:
     """An input whose name is not known has an empty one."""
-    return (
-        stream.names if isinstance(stream, Batches) else [each.name for each in inputs_of(stream)]
-    )
+    if isinstance(stream, UserBatches):
+        return stream.names
+    return [each.name for each in inputs_of(stream)]
+
+
+def suited_stream(given: Any, uint8_input: bool) -> Stream:
+    stream = checked_stream(given)
+    dtypes, is_pixels = [stream.dtype], stream.dtype == np.uint8
+    if isinstance(stream.dtype, dict):  # beside other inputs, uint8 may well be a mask
+        dtypes = list(stream.dtype.values())
+        images = [name for name, shape in stream.shape.items() if len(shape) > 3 and 3 in shape[1:]]
+        is_pixels = any(stream.dtype[name] == np.uint8 for name in images)
+    if is_pixels and not uint8_input:
+        hint = (
+            "Build the set with the model's --preset or --scale, or open it with recipe=. "
+            "If the model really takes uint8, pass uint8_input=True (not for TensorRT)."
+        )
+        raise UsageError("the stream gives uint8 pixels, but a float input needs values", hint)
+    if np.dtype("float64") in dtypes:
+        message = "the stream gives float64, which quantizers do not take"
+        raise UsageError(message, "Save the tensors in the model's dtype.")
+    if uint8_input and np.dtype("uint8") not in dtypes:
+        message = f"uint8_input is set, but the stream gives {stream.dtype}"
+        raise UsageError(message, "Build the set with --dtype uint8.")
+    return stream
+
+
+def constant_feeds(extra: Extra, fed: Collection[str | None]) -> Sample:
+    if extra is not None and not isinstance(extra, Mapping):
+        raise UsageError(f"extra is a {type(extra).__name__}, expected a dict of arrays by name")
+    for name, array in (extra or {}).items():
+        if name in fed:
+            raise UsageError(f"extra has {name!r}, which the stream feeds already", "Leave it out.")
+        if not isinstance(array, np.ndarray | np.generic):
+            message = f"extra[{name!r}] is a {type(array).__name__}, expected a NumPy array"
+            raise UsageError(message, "Give it that input's shape and dtype.")
+    return {name: np.array(array, order="C") for name, array in (extra or {}).items()}
 
 
 def _arrays(batch: Any, number: int) -> Sample:

@@ -8,8 +8,8 @@ import pytest
 from tensorrt_driver import PRIMARY, installed
 
 import calibprep as cp
-from calibprep.feeders import cuda
-from calibprep.feeders.cuda import DeviceBuffer
+from calibprep.tensorrt import cuda
+from calibprep.tensorrt.cuda import DeviceBuffer
 
 
 @pytest.fixture

@@ -4,26 +4,41 @@ TensorRT takes an exception in a callback for the end of the data, and 8.0 and 8
 So no callback raises: the first error is kept, and raised when the calibrator is closed.
 """
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
-from calibprep.feeders.calibrator import Calibrator
-from calibprep.feeders.readers import Extra, suited_stream
-from calibprep.feeders.tensorrt_cache import NetworkCalibrator
-from calibprep.feeders.tensorrt_clipping import clipping_warnings
-from calibprep.feeders.tensorrt_inputs import Inputs, by_name
-from calibprep.feeders.tensorrt_network import has_implicit_batch
-from calibprep.problems import CalibprepWarning, DataError, StrPath, UsageError, one_of, warn
+from calibprep.problems import (
+    CalibprepWarning,
+    DataError,
+    Problem,
+    StrPath,
+    UsageError,
+    one_of,
+    warn,
+    warning,
+)
+from calibprep.quantization.ranges import Histogram, entropy_limit, percentile_limit
+from calibprep.stream.user_batches import Extra, Stream, suited_stream
+from calibprep.system.arrays import Array
 from calibprep.system.files import checksum
+from calibprep.tensorrt.cursor import Calibrator, NetworkCursor, network_fingerprint
+from calibprep.tensorrt.network_inputs import NetworkInputs, by_name, has_implicit_batch
 
 _BASES = {
     "entropy2": "IInt8EntropyCalibrator2",
     "entropy": "IInt8EntropyCalibrator",
     "minmax": "IInt8MinMaxCalibrator",
 }
+_MOST_SAMPLES = 256  # enough to know the share of padding
+
+# Ordinary photos keep over 0.9 of their range, and photos with grey padding under 0.5.
+_HARMLESS_SHARE = 0.8
+_PERCENTILE = 99.9
 
 
 def tensorrt_calibrator(
@@ -56,19 +71,19 @@ def tensorrt_calibrator(
     tensorrt = _tensorrt_with_calibrators()
     base = getattr(tensorrt, base_name)
     stream = suited_stream(stream, uint8_input=False)
-    inputs = Inputs(stream, input_name, extra, network, profile)
+    inputs = NetworkInputs(stream, input_name, extra, network, profile)
     is_explicit = profile is not None if network is None else not has_implicit_batch(network)
 
-    if network is None:
-        cursor = Calibrator(stream, cache)
-    else:
-        cursor = NetworkCalibrator(stream, cache, tensorrt, network)
     constants = sorted((name, checksum(a.tobytes())) for name, a in inputs.constants.items())
-    if constants or method != "entropy2":
-        cursor._settings = checksum(repr([method, constants]).encode())
+    is_default = method == "entropy2" and not constants
+    settings = "" if is_default else checksum(repr([method, constants]).encode())
+    is_tied = network is not None and cache is not None
+    fingerprint = network_fingerprint(tensorrt, network) if is_tied else None
+    cursor = NetworkCursor(stream, cache, settings, fingerprint)
 
-    if method != "minmax":
-        for problem in clipping_warnings(stream):
+    floats = [name for name, dtype in by_name(stream.dtype).items() if dtype.kind == "f"]
+    for name in floats:
+        if method != "minmax" and (problem := _clipping_warning(stream, name)):
             warn(problem)
 
     # Ours must come first: TensorRT does not find methods that come after its own.
@@ -81,7 +96,7 @@ def tensorrt_calibrator(
 
 
 class _Callbacks:
-    def __init__(self, cursor: Calibrator, inputs: Inputs, is_explicit: bool) -> None:
+    def __init__(self, cursor: Calibrator, inputs: NetworkInputs, is_explicit: bool) -> None:
         self._cursor, self._inputs, self._is_explicit = cursor, inputs, is_explicit
         self._error: BaseException | None = None
         self._served = 0
@@ -166,3 +181,35 @@ def _tensorrt_with_calibrators() -> Any:
             f"TensorRT {tensorrt.__version__} has no calibrators: 11 removed them", hint
         )
     return tensorrt
+
+
+def _first_batches(stream: Stream, name: str) -> Iterator[Array]:
+    count = math.ceil(_MOST_SAMPLES / stream.batch_size)
+    return (by_name(batch)[name] for batch in islice(stream, count))
+
+
+def _clipping_warning(stream: Stream, name: str) -> Problem | None:
+    """Foresees that entropy calibration will clip an input, as it does with letterbox padding."""
+    ends = []
+    for batch in _first_batches(stream, name):
+        ends += [float(batch.min()), float(batch.max())]
+    if not any(ends) or not all(map(math.isfinite, ends)):
+        return None
+    histogram = Histogram(min(ends), max(ends))
+    for batch in _first_batches(stream, name):
+        histogram.add(batch)
+    limit, needed = entropy_limit(histogram), percentile_limit(histogram, _PERCENTILE)
+    if limit >= _HARMLESS_SHARE * needed:
+        return None
+    counts = histogram.magnitudes()
+    clipped = counts[math.ceil(limit / histogram.bin_width) :].sum() / counts.sum()
+    message = (
+        f"entropy calibration is likely to clip {name or 'the input'} at {limit:.3g}, although the "
+        f"values reach {histogram.top:.3g} and {clipped:.1%} of them lie beyond that limit"
+    )
+    hint = (
+        "The usual cause is a lot of padding in one colour. Make the cache with `calibprep "
+        "calibrate MODEL.onnx SET -o model.cache --tensorrt VERSION`, which guards against this, "
+        'and build the engine with trtexec. Or pass method="minmax".'
+    )
+    return warning("entropy-clips", "", message, hint)

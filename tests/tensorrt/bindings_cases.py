@@ -1,4 +1,4 @@
-"""Run by test_tensorrt.py, once for each version of the bindings, in a process of its own."""
+"""Run by test_bindings.py, once for each version of the bindings, in a process of its own."""
 
 import os
 import warnings
@@ -13,7 +13,7 @@ from tensorrt_rig import Builder, load
 
 import calibprep as cp
 from calibprep.feeders import tensorrt_calibrator
-from calibprep.feeders.tensorrt_cache import WEIGHTS
+from calibprep.tensorrt.cursor import WEIGHTS
 
 trt = load(os.environ["BINDINGS"])
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
