@@ -1,75 +1,80 @@
-"""Exports the two models of docs/accuracy.md that come from the Hugging Face hub.
+"""Exports the test models that come from the Hugging Face hub, as NAME.onnx.
 
-python scripts/export_models.py FOLDER
+python scripts/export_models.py FOLDER [NAME ...]
 
-It needs torch, transformers and onnx. ResNet-18 is written out here, as timm needs torchvision.
+It needs torch, torchvision, timm, transformers and onnx.
 """
 
-import sys
+import argparse
 from pathlib import Path
-
-import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
-from torch import nn
-from transformers import AutoModel
+from typing import NamedTuple
 
 
-class Block(nn.Module):
-    def __init__(self, before, width):
-        super().__init__()
-        stride = width // before
-        self.conv1, self.bn1 = (
-            nn.Conv2d(before, width, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(width),
-        )
-        self.conv2, self.bn2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), nn.BatchNorm2d(width)
-        shortcut = [nn.Conv2d(before, width, 1, stride, bias=False), nn.BatchNorm2d(width)]
-        self.downsample = nn.Sequential(*shortcut) if stride > 1 else nn.Identity()
-
-    def forward(self, x):
-        inner = self.bn1(self.conv1(x)).relu()
-        return (self.bn2(self.conv2(inner)) + self.downsample(x)).relu()
+class Export(NamedTuple):
+    repository: str
+    outputs: list[str]
+    transformers_class: str | None = None  # None for a model of timm's
+    has_free_size: bool = False
 
 
-class ResNet18(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-        self.layer1, self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(Block(max(64, width // 2), width), Block(width, width))
-            for width in (64, 128, 256, 512)
-        )
-        self.fc = nn.Linear(512, 1000)
-        self.load_state_dict(
-            load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-        )
-
-    def forward(self, x):
-        x = nn.functional.max_pool2d(self.bn1(self.conv1(x)).relu(), 3, 2, 1)
-        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        return self.fc(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
+EXPORTS = {
+    "resnet18": Export("timm/resnet18.a1_in1k", ["logits"]),
+    "resnet50": Export("timm/resnet50.a1_in1k", ["logits"]),
+    "vit": Export("google/vit-base-patch16-224", ["logits"], "AutoModelForImageClassification"),
+    "detr": Export(
+        "facebook/detr-resnet-50", ["logits", "pred_boxes"], "AutoModelForObjectDetection", True
+    ),
+    "dinov2_small": Export("facebook/dinov2-small", ["pooler_output"], "AutoModel"),
+}
 
 
-class Dinov2(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.model = AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
+def loaded(export):
+    import timm
+    import torch
+    import transformers
 
-    def forward(self, x):
-        return self.model(pixel_values=x).pooler_output
+    if export.transformers_class is None:
+        return timm.create_model(f"hf_hub:{export.repository}", pretrained=True)
+
+    class ChosenOutputs(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            kind = getattr(transformers, export.transformers_class)
+            self.model = kind.from_pretrained(export.repository, attn_implementation="eager")
+
+        def forward(self, images):
+            outputs = self.model(pixel_values=images)
+            return tuple(outputs[name] for name in export.outputs)
+
+    return ChosenOutputs()
 
 
-for name, model, output in [
-    ("resnet18", ResNet18, "logits"),
-    ("dinov2_small", Dinov2, "embedding"),
-]:
+def write(export, path):
+    import torch
+
     torch.onnx.export(
-        model().eval(),
+        loaded(export).eval(),
         torch.zeros(1, 3, 224, 224),
-        Path(sys.argv[1], f"{name}.onnx"),
+        path,
         input_names=["images"],
-        output_names=[output],
+        output_names=export.outputs,
+        dynamic_axes={"images": {2: "height", 3: "width"}} if export.has_free_size else None,
         opset_version=17,
         dynamo=False,
     )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(EXPORTS)} (all)")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(EXPORTS):
+        parser.error(f"unknown model: {', '.join(sorted(unknown))}")
+    given.folder.mkdir(parents=True, exist_ok=True)
+    for name in given.names or EXPORTS:
+        write(EXPORTS[name], given.folder / f"{name}.onnx")
+
+
+if __name__ == "__main__":
+    main()
