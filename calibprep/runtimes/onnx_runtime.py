@@ -3,25 +3,26 @@
 import statistics
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any, Protocol
 
-from calibprep.models.graph import copy_of
-from calibprep.problems import DataError, StrPath
-from calibprep.system.arrays import Array
+from calibprep.models.graph import Graph, copy_of
+from calibprep.problems import StrPath
+from calibprep.runtimes import runner
+from calibprep.runtimes.runner import RuntimeFailure, calling
 from calibprep.system.extras import require
 from calibprep.system.workers import usable_cores
 
-Feed = dict[str, Array]
-Outputs = dict[str, Any]  # mostly arrays, but a model can give sequences too
+Feed = runner.Feed  # MOVED
+Outputs = runner.Outputs  # MOVED
 
 # Settings of a session. The first keeps the integer kernels, but never lets their sums saturate.
 UNSATURATED = {"session.x64quantprecision": "1"}
 SIMULATED = {"session.disable_quant_qdq": "1"}  # Q/DQ only round, and all else runs in float
 
 _FATAL_ONLY = 4  # of its log: every failure is raised as well
-_MOST_ROUNDS, _LEAST_ROUNDS, _TIMING_SECONDS = 25, 3, 2.0
+_MOST_ROUNDS, _LEAST_ROUNDS, _TIMING_SECONDS = 9, 3, 0.5
 
 
 class Feeds(Protocol):
@@ -32,14 +33,11 @@ class Feeds(Protocol):
     def __iter__(self) -> Iterator[Feed]: ...
 
 
-class _RuntimeFailure(Exception):
-    pass
-
-
 class Session:
     """Runs a model on the processor.
 
     With `exposed`, it gives those tensors in place of the outputs, and runs the graph as it is.
+    `in_order` runs the nodes in the graph's order, so that a tensor is let go when it says so.
     """
 
     def __init__(
@@ -49,6 +47,7 @@ class Session:
         *,
         exposed: Iterable[str] | None = None,
         threads: int | None = None,
+        in_order: bool = False,
     ) -> None:
         ort = require("onnxruntime", "onnx", "running a model")
         options = ort.SessionOptions()
@@ -57,42 +56,46 @@ class Session:
         # Several sessions take turns, and idle ones must not keep the cores busy.
         for key, value in {"session.intra_op.allow_spinning": "0", **(settings or {})}.items():
             options.add_session_config_entry(key, value)
+        if in_order:
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        self.name = "the model"
+        self.notes: list[str] = []
         self._names = [output.name for output in model.graph.output]
         if exposed is not None:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.enable_cpu_mem_arena = False  # or each of many sessions would keep its peak
             model, present, self._names = copy_of(model), set(self._names), list(exposed)
             for name in self._names:
                 if name not in present:
                     model.graph.output.add().name = name
-        with _failing_as_ours():
+        with calling("ONNX Runtime"):
             self._session = ort.InferenceSession(
                 model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
             )
 
     def __call__(self, feed: Feed) -> Outputs:
-        with _failing_as_ours():
+        with calling("ONNX Runtime"):
             return dict(zip(self._names, self._session.run(self._names, feed), strict=True))
 
-
-@contextmanager
-def _failing_as_ours() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as cause:  # it raises many kinds
-        raise _RuntimeFailure(f"{type(cause).__name__}: {str(cause)[:500].strip()}") from cause
+    def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
+        return self(feed)
 
 
-@contextmanager
-def running(model: StrPath) -> Iterator[None]:
-    """Name the model in ONNX Runtime's failures."""
-    try:
-        yield
-    except _RuntimeFailure as cause:
-        hint = "Nothing was written. Check that the float model runs on this set."
-        message = f"ONNX Runtime failed on it ({cause})"
-        raise DataError("quantize-failed", model, message, hint) from cause
+def unsaturated_session(graph: Graph) -> Session:
+    """Gives the error of quantization alone, the same on every processor."""
+    # A model that rounds its own float weights is meant for another runtime, and ONNX Runtime
+    # would quantize more of it than it says.
+    rounded = (node.input[0] for node in graph.nodes if node.op_type == "QuantizeLinear")
+    if all(name in graph.varying for name in rounded):
+        with suppress(RuntimeFailure):  # its integer kernels refuse some sound models
+            return Session(graph.model, UNSATURATED)
+    return Session(graph.model, SIMULATED)
+
+
+def running(model: StrPath) -> AbstractContextManager[None]:
+    """Name the model in ONNX Runtime's failures, while it is being quantized."""
+    hint = "Nothing was written. Check that the float model runs on this set."
+    return runner.running(model, "quantize-failed", hint)
 
 
 def milliseconds(models: list[Any], feed: Feed) -> list[float]:

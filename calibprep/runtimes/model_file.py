@@ -1,0 +1,157 @@
+"""An ONNX or TFLite file as a runner. It takes the float model's feeds, and gives floats."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from calibprep.models.graph import Graph, Node
+from calibprep.models.model import Model
+from calibprep.models.tensors import TensorSpec
+from calibprep.problems import DataError
+from calibprep.problems.wording import some
+from calibprep.runtimes import litert, onnx_runtime
+from calibprep.runtimes.runner import Feed, Outputs, described, one_by_one, running
+from calibprep.system.arrays import Array, Shape
+
+_LAYOUTS = {(0, 2, 3, 1): "channels last", (0, 3, 1, 2): "channels first"}
+
+
+class ModelRunner:
+    def __init__(self, model: Model, like: Model | None = None) -> None:
+        self.model, self.name = model, str(model)
+        self.notes: list[str] = []
+        self._like = like
+        self._inputs, self._outputs = model.inputs, model.outputs
+        if like and model.format == "onnx":
+            self._inputs, self._outputs = _with_own_scales(model, like)
+        self._sources: dict[str, tuple[str, Shape | None]] | None = None
+        self._infer: Callable[[Feed], Outputs]
+        with self._running():
+            if model.format == "onnx":
+                self._infer = onnx_runtime.unsaturated_session(model.graph)
+            else:
+                self._infer = litert.Interpreter(model.path)
+        if any(each.quantization for each in [*self._inputs, *self._outputs]):
+            self.notes.append(
+                "Integer inputs and outputs were converted by the model's own scales."
+            )
+
+    def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
+        if self._like and self.model.batch_size == 1:
+            return one_by_one(lambda sample, _: self._run(sample), feed, indices, self.name)
+        return self._run(feed)
+
+    def _run(self, feed: Feed) -> Outputs:
+        feed = self._adapted(feed) if self._like else feed
+        stored = {each.name: _as_stored(feed[each.name], each) for each in self._inputs}
+        with self._running():
+            outputs = self._infer(stored)
+        return {each.name: _dequantized(outputs[each.name], each) for each in self._outputs}
+
+    def _running(self) -> AbstractContextManager[None]:
+        hint = "Check that it runs in that runtime."
+        if self._like:
+            hint += " If it needs another, give FILE.py:FUNCTION that runs it, or saved outputs."
+        return running(self.model, "model-failed", hint)
+
+    def _adapted(self, feed: Feed) -> Feed:
+        if self._sources is None:
+            self._sources = self._matched_inputs(feed)
+        return {
+            name: feed[source].transpose(axes) if axes else feed[source]
+            for name, (source, axes) in self._sources.items()
+        }
+
+    def _matched_inputs(self, feed: Feed) -> dict[str, tuple[str, Shape | None]]:
+        """For each input, the feed's array and how its axes move. By name, or else by form."""
+        if len(feed) != len(self._inputs):
+            raise self._other_inputs(feed)
+        names = {each.name for each in self._inputs}
+        left = [name for name in feed if name not in names]
+        sources = {}
+        for each in self._inputs:
+            # Converters keep a name inside their own, as in "serving_default_left:0".
+            alike_first = sorted(left, key=lambda name: -len(name) if name in each.name else 0)
+            fits = [
+                (name, axes)
+                for name in ([each.name] if each.name in feed else alike_first)
+                for axes in (None, *_LAYOUTS)
+                if _takes(each, feed[name], axes)
+            ]
+            if not fits:
+                raise self._other_inputs(feed)
+            source, axes = sources[each.name] = fits[0]
+            left = [name for name in left if name != source]
+            if axes:
+                self.notes.append(f"The input {source!r} was transposed to {_LAYOUTS[axes]}.")
+        renamed = [
+            f"{source!r} to {name!r}" for name, (source, _) in sources.items() if source != name
+        ]
+        if renamed and len(feed) > 1:
+            self.notes.append(f"Inputs with other names were fed by their form: {some(renamed)}.")
+        return sources
+
+    def _other_inputs(self, feed: Feed) -> DataError:
+        message = f"its {some(self._inputs, 10)}, but the float model gets {described(feed)}"
+        hint = (
+            "Export both with the same inputs, size and batch size. If it takes other values, "
+            "such as raw pixels, give FILE.py:FUNCTION that converts them and runs it."
+        )
+        return DataError("other-inputs", self.model, message, hint)
+
+
+def _takes(input: TensorSpec, array: Array, axes: Shape | None) -> bool:
+    if axes and array.ndim != len(axes):
+        return False
+    shape = array.transpose(axes).shape if axes else array.shape
+    is_float = input.dtype.startswith("float")
+    is_right_kind = is_float == (array.dtype.kind == "f") or input.stored_dtype == array.dtype.name
+    sides = zip(input.shape, shape, strict=False)
+    fits = len(input.shape) == len(shape) and all(side in (None, given) for side, given in sides)
+    return is_right_kind and (fits or not input.has_rank)
+
+
+def _as_stored(array: Array, input: TensorSpec) -> Array:
+    dtype = input.stored_dtype or input.dtype
+    if input.quantization and array.dtype.kind == "f":
+        scale, zero_point = input.quantization
+        limits = np.iinfo(dtype)
+        array = (np.rint(array.astype(np.float32) / scale) + zero_point).clip(
+            limits.min, limits.max
+        )
+    return np.asarray(array, dtype, order="C")
+
+
+def _dequantized(values: Array, output: TensorSpec) -> Array:
+    if not output.quantization:
+        return values
+    scale, zero_point = output.quantization
+    return (values.astype(np.float32) - zero_point) * scale
+
+
+def _with_own_scales(model: Model, like: Model) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """An ONNX model for an NPU may start at a DequantizeLinear and end at a QuantizeLinear."""
+    graph = model.graph
+    integers = {each.name for each in like.outputs if not each.dtype.startswith("float")}
+    inputs = [
+        _scaled_by(next(iter(graph.readers(each.name)), None), "DequantizeLinear", each, graph)
+        for each in model.inputs
+    ]
+    outputs = [
+        _scaled_by(graph.producers.get(each.name), "QuantizeLinear", each, graph)
+        if each.name not in integers
+        else each
+        for each in model.outputs
+    ]
+    return inputs, outputs
+
+
+def _scaled_by(node: Node | None, op_type: str, tensor: TensorSpec, graph: Graph) -> TensorSpec:
+    if not node or node.op_type != op_type or "int" not in tensor.dtype:
+        return tensor
+    terms = [graph.constant(name) for name in node.input[1:] if name in graph.weights]
+    if len(terms) != len(node.input) - 1 or terms[0].size != 1:
+        return tensor
+    quantization = terms[0].item(), terms[1].item() if len(terms) > 1 else 0
+    return tensor._replace(dtype="float32", quantization=quantization, stored_dtype=tensor.dtype)
