@@ -18,6 +18,7 @@ from calibprep.evaluation.saved_order import OrderCheck
 from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import dimensions, some
+from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RAW, Outputs, Runner, described, form_of
 from calibprep.runtimes.saved import SavedOutputs
 from calibprep.system.arrays import Array, Shape
@@ -89,7 +90,10 @@ class Pairing:
             if order:
                 order.add([origin.place for origin in batch.origins], reference, paired)
             yield batch, reference, paired
-        self.problems += order.problems() if order else []
+        if order:
+            self.problems += order.problems()
+        if isinstance(self._candidate, ModelRunner):
+            self.problems += self._candidate.problems()
 
     def _chosen_readings(self, probes: list[Results]) -> dict[str, _Reading]:
         """Equal names pair first. The other outputs go by size, and the closest pairs first."""

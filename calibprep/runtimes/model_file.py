@@ -1,5 +1,6 @@
 """An ONNX or TFLite file as a runner. It takes the float model's feeds, and gives floats."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
@@ -8,13 +9,15 @@ import numpy as np
 from calibprep.models.graph import Graph, Node
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
-from calibprep.problems import DataError
+from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import some
 from calibprep.runtimes import litert, onnx_runtime
 from calibprep.runtimes.runner import Feed, Outputs, described, one_by_one, running
 from calibprep.system.arrays import Array, Shape
 
 _LAYOUTS = {(0, 2, 3, 1): "channels last", (0, 3, 1, 2): "channels first"}
+_CLIPPING_MARGIN = 0.02  # of an input's range, by which rounding may have moved it
+_MOST_CLIPPED_SHARE = 0.1
 
 
 class ModelRunner:
@@ -26,6 +29,8 @@ class ModelRunner:
         if like and model.format == "onnx":
             self._inputs, self._outputs = _with_own_scales(model, like)
         self._sources: dict[str, tuple[str, Shape | None]] | None = None
+        self._clipped: Counter[str] = Counter()  # values, by input
+        self._fed: Counter[str] = Counter()
         self._infer: Callable[[Feed], Outputs]
         with self._running():
             if model.format == "onnx":
@@ -42,8 +47,30 @@ class ModelRunner:
             return one_by_one(lambda sample, _: self._run(sample), feed, indices, self.name)
         return self._run(feed)
 
+    def problems(self) -> list[Problem]:
+        """Of the samples so far."""
+        problems = []
+        for each in self._inputs:
+            clipped, fed = self._clipped[each.name], self._fed[each.name]
+            if clipped > _MOST_CLIPPED_SHARE * fed:
+                low, high = _range_of(each)
+                message = (
+                    f"its input {each.name!r} holds only values from {low:.3g} to {high:.3g}, "
+                    f"which cuts off {clipped / fed:.0%} of those that it was given"
+                )
+                hint = "It was calibrated with other preprocessing. Check which recipe is right."
+                problems.append(warning("input-clipped", self.name, message, hint))
+        return problems
+
     def _run(self, feed: Feed) -> Outputs:
         feed = self._adapted(feed) if self._like else feed
+        for each in self._inputs:
+            if each.quantization and (values := feed[each.name]).dtype.kind == "f":
+                low, high = _range_of(each)
+                margin = _CLIPPING_MARGIN * (high - low)
+                is_clipped = (values < low - margin) | (values > high + margin)
+                self._clipped[each.name] += np.count_nonzero(is_clipped)
+                self._fed[each.name] += values.size
         stored = {each.name: _as_stored(feed[each.name], each) for each in self._inputs}
         with self._running():
             outputs = self._infer(stored)
@@ -110,6 +137,13 @@ def _takes(input: TensorSpec, array: Array, axes: Shape | None) -> bool:
     sides = zip(input.shape, shape, strict=False)
     fits = len(input.shape) == len(shape) and all(side in (None, given) for side, given in sides)
     return is_right_kind and (fits or not input.has_rank)
+
+
+def _range_of(input: TensorSpec) -> tuple[float, float]:
+    assert input.quantization
+    scale, zero_point = input.quantization
+    limits = np.iinfo(input.stored_dtype)
+    return (limits.min - zero_point) * scale, (limits.max - zero_point) * scale
 
 
 def _as_stored(array: Array, input: TensorSpec) -> Array:
