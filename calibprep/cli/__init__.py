@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -54,11 +54,12 @@ def main() -> None:
 
 def run(words: list[str]) -> int:
     """The exit status."""
+    terminal.warned.clear()
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # odd metadata
             warnings.simplefilter("always", CalibprepWarning)
-            warnings.showwarning = lambda message, *_, **__: terminal.note(f"warning: {message}")
+            warnings.showwarning = terminal.show_warning
             status = _dispatch(words)
         if sys.stdout:
             sys.stdout.flush()
@@ -82,11 +83,12 @@ def run(words: list[str]) -> int:
 def _top(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Build, check and stream INT8 calibration sets, and quantize a model with them.
+    """Build and check INT8 calibration sets, quantize a model, and see what it has lost.
 
     \b
      calibprep build photos/ -o calib --preset ultralytics --format npy
-     calibprep validate old_ppms/ --size 300x300
+     calibprep quantize model.onnx calib -o int8.onnx
+     calibprep compare model.onnx int8.onnx val/ --preset ultralytics
 
     The exit status is 0 if all is well, 1 if the data is at fault, and 2 if the call is.
     """
@@ -105,6 +107,7 @@ def _dispatch(words: list[str]) -> int:
         app.command(each)(with_groups(COMMANDS[each]))
     _check_commas(words)
     group = typer.main.get_command(app)
+    _hide_types_of_flags(group)
     try:
         if not words:  # the shell asks for completions this way too
             group.main(["--help"], "calibprep", standalone_mode=False)
@@ -116,6 +119,15 @@ def _dispatch(words: list[str]) -> int:
         return finished.exit_code
     except typer.TyperException as cause:
         raise _usage_error(cause, name if is_command else "") from cause
+
+
+def _hide_types_of_flags(group: Any) -> None:
+    """typer would show <bool> beside its own."""
+    for command in [group, *group.commands.values()]:
+        context = command.context_class(command, **group.context_settings)
+        for parameter in command.get_params(context):
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
 
 
 def _usage_error(cause: typer.TyperException, command: str) -> UsageError:

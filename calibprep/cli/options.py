@@ -22,30 +22,33 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
 
 
+_COMMON, _RARE = "Common options", "Rarely needed"
+common = partial(option, _COMMON)  # these come first, and must fit a screen
+rare = partial(option, _RARE)  # and these last
 output = partial(option, "Output")
 _named = partial(option, "The model's preprocessing")
-_canvas = partial(option, "Canvas (each option overrides the preset or recipe)")
-_values = partial(option, "Values, which are (pixel * scale - mean) / std")
+_canvas = partial(option, "Resizing (each option overrides the preset or recipe)")
+_values = partial(option, "Normalising, as (pixel * scale - mean) / std")
 _FILTERS = "bilinear (default), bicubic, lanczos, nearest, or opencv-linear, -cubic or -area."
 
 Text = str | None
 Json = Annotated[bool, output("--json", None, "Print the result as JSON, with every finding.")]
 Quiet = Annotated[bool, output("--quiet", None, "Show no progress bar and no summary.")]
 Strict = Annotated[bool, output("--strict", None, "Exit with 1 on a warning too.")]
-Target = Annotated[Text, output("--for", "TARGET", "The tool that reads the set: see `targets`.")]
+Target = Annotated[Text, common("--for", "TARGET", "The tool that reads the set: see `targets`.")]
 BatchSize = Annotated[int | None, output("--batch-size", "N", "The samples in one batch.")]
 Extra = Annotated[
-    list[str] | None, _named("--extra", "NAME=V,V", "A constant for another input. Repeatable.")
+    list[str] | None, rare("--extra", "NAME=V,V", "A constant for another input. Repeatable.")
 ]
 
 
 @dataclass(frozen=True)
 class NamedRecipe:
-    preset: Annotated[Text, _named("--preset", "NAME", "A model family: see `presets`.")] = None
+    preset: Annotated[Text, common("--preset", "NAME", "A model family: see `presets`.")] = None
     recipe: Annotated[
         Text, _named("--recipe", "FILE", "Our JSON, or a timm, Hugging Face or DeepStream config.")
     ] = None
-    size: Annotated[Text, _named("--size", "WxH", "Width x height, or one side of a square.")] = (
+    size: Annotated[Text, common("--size", "WxH", "Width x height, or one side of a square.")] = (
         None
     )
 
@@ -53,27 +56,27 @@ class NamedRecipe:
 @dataclass(frozen=True)
 class RecipeFlags(NamedRecipe):
     fit: Annotated[Text, _canvas("--fit", "HOW", "letterbox (default), stretch or crop.")] = None
-    anchor: Annotated[Text, _canvas("--anchor", "WHERE", "center (default) or top-left.")] = None
+    anchor: Annotated[Text, rare("--anchor", "WHERE", "center (default) or top-left.")] = None
     fill: Annotated[Text, _canvas("--fill", "V|R,G,B", "The padding's colour (0).")] = None
     pad_value: Annotated[
-        Text, _canvas("--pad-value", "V", "The padding's value after normalising, not a colour.")
+        Text, rare("--pad-value", "V", "The padding's value after normalising, not a colour.")
     ] = None
     filter: Annotated[Text, _canvas("--filter", "NAME", _FILTERS)] = None
     draft: Annotated[
         bool | None,
-        _canvas("--draft/--no-draft", None, "Decode large JPEGs smaller. Presets turn it off."),
+        rare("--draft/--no-draft", None, "Decode large JPEGs smaller. Presets turn it off."),
     ] = None
     crop_fraction: Annotated[
         Text, _canvas("--crop-fraction", "F", "Resize to size / F first, and then crop (1).")
     ] = None
     rounding: Annotated[
-        Text, _canvas("--rounding", "RULE", "How sides are rounded: even (default), floor, ...")
+        Text, rare("--rounding", "RULE", "How sides are rounded: even (default), floor, ...")
     ] = None
     crop_rounding: Annotated[
-        Text, _canvas("--crop-rounding", "RULE", "For a crop's offset: floor (default) or even.")
+        Text, rare("--crop-rounding", "RULE", "For a crop's offset: floor (default) or even.")
     ] = None
     source_range: Annotated[
-        Text, _canvas("--source-range", "LOW,HIGH", "Black and white in 16-bit or float images.")
+        Text, rare("--source-range", "LOW,HIGH", "Black and white in 16-bit or float images.")
     ] = None
     scale: Annotated[Text, _values("--scale", "S", "1/255 for 0 to 1, or 1 for 0 to 255.")] = None
     mean: Annotated[Text, _values("--mean", "M,M,M", "In the order of --channels (0).")] = None
@@ -86,9 +89,14 @@ class RecipeFlags(NamedRecipe):
 @dataclass(frozen=True)
 class RecipeOptions(RecipeFlags):
     model: Annotated[
-        Text, _named("--model", "MODEL", "An ONNX or TFLite file, for the size, layout and batch.")
+        Text, common("--model", "MODEL", "An ONNX or TFLite file, for the size, layout and batch.")
     ] = None
-    input: Annotated[Text, _named("--input", "NAME", "The input that takes the image.")] = None
+    input: Annotated[Text, rare("--input", "NAME", "The input that takes the image.")] = None
+
+
+def _place_in_help(parameter: inspect.Parameter) -> int:
+    panel = parameter.annotation.__metadata__[0].rich_help_panel
+    return {_COMMON: 0, _RARE: 2}.get(panel, 1)
 
 
 def with_groups(command: _Command) -> _Command:
@@ -99,6 +107,7 @@ def with_groups(command: _Command) -> _Command:
     }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [p for name in own for p in members.get(name, {name: own[name]}).values()]
+    flat.sort(key=_place_in_help)
 
     @wraps(command)
     def gathering(**given: Any) -> int:

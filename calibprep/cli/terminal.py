@@ -7,15 +7,17 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from calibprep.problems import CalibprepError, Problem, grouped
-from calibprep.problems.wording import visible, where
+from calibprep.problems import CalibprepError, CalibprepWarning, Problem, grouped
+from calibprep.problems.wording import visible
 
-_EXAMPLES = 8
+_LONGEST_LISTED = 3  # a longer run of like problems is folded
 _OF_USERS_CODE = ("transform-failed", "function-failed", "decode-failed")
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+
+warned: list[Problem] = []  # during this command, so that --json has them too
 
 
 def say(*lines: str) -> None:
@@ -31,7 +33,15 @@ def note(*lines: str) -> None:
 
 
 def say_json(content: dict[str, Any]) -> None:
-    print(json.dumps(content, indent=2, default=_plain))
+    print(json.dumps(content | ({"notices": warned} if warned else {}), indent=2, default=_plain))
+
+
+def show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if isinstance(message, CalibprepWarning):
+        warned.append(message.problem)
+        note(*problem_lines([message.problem]))
+    else:
+        note(f"warning: {message}")
 
 
 def show_failure(cause: CalibprepError, as_json: bool) -> None:
@@ -46,21 +56,16 @@ def show_failure(cause: CalibprepError, as_json: bool) -> None:
 
 
 def problem_lines(problems: Iterable[Problem], label: str = "") -> Iterator[str]:
-    """A few examples of each kind."""
     for alike in grouped(problems):
         first = alike[0]
-        if len(alike) == 1:
-            yield f"{label or first.severity} [{first.code}] {first}"
+        kind = f"{label or first.severity} [{first.code}]"
+        if len(alike) > _LONGEST_LISTED:
+            yield f"{kind} {len(alike):,} times (--json lists all), such as {first}"
             continue
-        yield f"{label or first.severity} [{first.code}], {len(alike):,} times:"
-        for problem in alike[:_EXAMPLES]:
-            place = where(problem.file, problem.index)
-            yield f"  {place}: {problem.message}" if place else f"  {problem.message}"
-        if len(alike) > _EXAMPLES:
-            yield f"  and {len(alike) - _EXAMPLES:,} more (--json lists them all)"
-        yield from (
-            f"  {hint}" for hint in dict.fromkeys(p.hint for p in alike[:_EXAMPLES]) if hint
-        )
+        said = set()
+        for problem in alike:  # a remedy is given once
+            yield f"{kind} {replace(problem, hint='') if problem.hint in said else problem}"
+            said.add(problem.hint)
 
 
 @contextmanager

@@ -14,8 +14,8 @@ from calibprep.cli.options import (
     Target,
     Text,
     argument,
+    common,
     option,
-    output,
 )
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def report(
     *,
     path: Data,
     page: Annotated[
-        str, output("-o --output", "FILE", "An .html page, or a .png of the images alone.")
+        str, common("-o --output", "FILE", "An .html page, or a .png of the images alone.")
     ],
     target: Target = None,
     batch_size: BatchSize = None,

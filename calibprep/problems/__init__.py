@@ -94,11 +94,15 @@ class WriteError(CalibprepError):
 
 
 class CalibprepWarning(UserWarning):
-    """A finding from a call that has no result to put it in."""
+    """A finding from a call that has no result to put it in. `problem` has its parts."""
+
+    problem: Problem
 
 
 def warn(problem: Problem) -> None:
-    warnings.warn(str(problem), CalibprepWarning, stacklevel=3)
+    raised = CalibprepWarning(str(problem))
+    raised.problem = problem
+    warnings.warn(raised, stacklevel=3)
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from calibprep.sets.inventory import Expected, Inventory
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
 from calibprep.validation import Validation, examine
+from calibprep.validation.contents import Watcher
 from calibprep.validation.fitness import stored_values
-from calibprep.validation.reading import Watcher
 
 
 def write_report(
@@ -24,7 +24,7 @@ def write_report(
     viewers: list[Viewer] = []
 
     def watcher(inventory: Inventory) -> Watcher:
-        viewers.append(Viewer(inventory, stored_values(inventory, expected)))
+        viewers.append(Viewer(inventory, stored_values(inventory, expected), expected.target))
         return viewers[0].watch
 
     validation, inventory = examine(path, expected, progress, watcher)

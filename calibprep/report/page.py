@@ -51,6 +51,7 @@ def page(validation: Validation, viewer: Viewer) -> str:
             validation=validation,
             findings=[_finding(alike, viewer) for alike in grouped(validation.problems)],
             sheet=viewer.sheet(),
+            buffer_size=viewer.buffer_size,
             knows_values=viewer.values is not None,
             recipe=list(_recipe(viewer)),
             histograms=list(_histograms(viewer)),

@@ -12,15 +12,17 @@ from calibprep.decoding import open_picture
 from calibprep.decoding.picture import Settings
 from calibprep.formats import FORMATS
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.problems import DataError
+from calibprep.problems import DataError, reading
 from calibprep.problems.wording import where
 from calibprep.recipes.values import Values, as_rgb, channels_last
+from calibprep.report import fixed_buffer
 from calibprep.sampling.frames import Place, sampled
 from calibprep.sets import manifest
 from calibprep.sets.inventory import DataFile, Inventory
 from calibprep.system.arrays import Array
-from calibprep.system.files import read_bytes
-from calibprep.validation.reading import layout_in
+from calibprep.system.files import open_regular, read_bytes
+from calibprep.targets.table import Target
+from calibprep.validation.contents import layout_in
 
 SIDE = 160
 MOST_SHOWN = 120
@@ -29,8 +31,11 @@ MOST_SHOWN = 120
 class Viewer:
     """Keeps an evenly spaced sample of a set's images, as the validation reads them."""
 
-    def __init__(self, inventory: Inventory, values: Values | None) -> None:
+    def __init__(self, inventory: Inventory, values: Values | None, target: Target | None) -> None:
         self.inventory, self.values = inventory, values
+        # The size of the buffer into which the target reads every file, if it has one.
+        reads_these_ppms = target and target.format == inventory.format == "ppm"
+        self.buffer_size = target.size if target and reads_these_ppms else None
         self._files = {file.name: file for file in inventory.files}
         places = [file.place(at) for file in inventory.files for at in range(file.apparent_count)]
         numbers = np.linspace(0, len(places) - 1, min(len(places), MOST_SHOWN)).round().astype(int)
@@ -45,7 +50,8 @@ class Viewer:
             self._kept[place] = _reduced(image)
 
     def sheet(self) -> list[tuple[Image.Image, str]]:
-        pictures = ((self.picture(place), caption) for place, caption in self._captions.items())
+        show = self._as_read if self.buffer_size else self.picture
+        pictures = ((show(place), caption) for place, caption in self._captions.items())
         return [(picture, caption) for picture, caption in pictures if picture]
 
     def grids(self) -> list[Array]:
@@ -58,6 +64,16 @@ class Viewer:
             return None
         with suppress(DataError):  # the validation has reported it
             picture = Image.fromarray(np.ascontiguousarray(self._pixels(file, place)))
+            picture.thumbnail((SIDE, SIDE))
+            return picture
+        return None
+
+    def _as_read(self, place: Place) -> Image.Image | None:
+        assert self.buffer_size
+        path = self._files[place[0]].path
+        with suppress(DataError), reading(path), open_regular(path)[0] as file:
+            data = file.read(fixed_buffer.most_bytes(self.buffer_size))
+            picture = Image.fromarray(fixed_buffer.as_read(data, self.buffer_size))
             picture.thumbnail((SIDE, SIDE))
             return picture
         return None

@@ -12,8 +12,8 @@ from calibprep.sets.manifest import NAME
 from calibprep.sets.opening import take_inventory
 from calibprep.system.workers import Progress, check_progress
 from calibprep.targets.rules import check_size
+from calibprep.validation.contents import Watcher, content_problems
 from calibprep.validation.fitness import fitness_problems, stored_values
-from calibprep.validation.reading import Watcher, content_problems
 from calibprep.validation.repair import blind_rebuild, repair_command
 
 

@@ -1,18 +1,20 @@
 """Judges measured images: against the recipe if its values are known, else against each other."""
 
 from collections import Counter
+from collections.abc import Iterator
 from statistics import median_low
 
 import numpy as np
 
 from calibprep.problems import Problem, error, warning
 from calibprep.problems.wording import spell
-from calibprep.recipes.values import Values, in_channel_order
+from calibprep.recipes.presets import IMAGENET
+from calibprep.recipes.values import BLACK_AND_WHITE, Values, in_channel_order
 from calibprep.sampling.frames import BLACK_HINT, BLACK_LEVEL, FLAT_HINT
 from calibprep.system.arrays import Array
-from calibprep.validation.causes import NARROW, is_range_of_a_mistake, likely_cause
 from calibprep.validation.measuring import Measure
 
+_NARROW = 0.6  # a step or a range under this share of the recipe's belongs to another scale
 _OVERSHOOT = 100  # pixel levels, which a bicubic filter stays under
 _ABSURD = 1e6
 _SPOILING = ("not-finite", "range-outlier", "out-of-range")  # one such value outweighs the rest
@@ -67,27 +69,27 @@ def _against_recipe(measures: list[Measure], values: Values) -> list[Problem]:
     darkest, brightest = values.levels(low), values.levels(high)
     lacks_black = len(measures) >= 4 and darkest.min() > 30
     is_set_narrow = lacks_black and (brightest - darkest).max() < 130 and darkest.min() > 60
-    is_set_mistaken = lacks_black and is_range_of_a_mistake(low, high, values)
+    is_set_mistaken = lacks_black and _is_range_of_a_mistake(low, high, values)
     problems, doubtful = [], []
     for m in measures:
         ends = values.levels(np.array([m.low, m.high]))
         excess = max(-ends.min(), ends.max() - 255)
         found = f"has values from {m.range_in_words}"
-        is_fine = m.step is not None and m.step < NARROW * level
+        is_fine = m.step is not None and m.step < _NARROW * level
         has_fine_steps = is_fine and has_steps and m.step != 0
         if 1 < excess < _OVERSHOOT and m.span >= 16 * level and _may_overshoot(m, values, level):
             hint = "Resizing in floats overshoots. That is fine if inference does the same."
             message = f"{found}, a little past the recipe's {allowed}"
             problems.append(_warning("overshoot", m, message, hint))
         elif excess > 1:
-            message = f"{found}, {_excess(m, values, ends)}{likely_cause(m, values)}"
+            message = f"{found}, {_excess(m, values, ends)}{_likely_cause(m, values)}"
             problems.append(_error("out-of-range", m, message, _SCALE_HINT))
         elif (
             (is_fine and m.span < 1.5 * level)
             or (is_set_mistaken and (m.step == 0 or has_fine_steps))
             or (has_fine_steps and _has_another_scale(m, values, level))
         ):
-            message = f"{found}, only a sliver of the recipe's {allowed}{likely_cause(m, values)}"
+            message = f"{found}, only a sliver of the recipe's {allowed}{_likely_cause(m, values)}"
             problems.append(_error("narrow-range", m, message, _SCALE_HINT))
         elif (is_set_narrow and m.step == 0) or (has_fine_steps and not _has_over_8_bits(m)):
             doubtful.append(m)
@@ -101,7 +103,7 @@ def _has_over_8_bits(m: Measure) -> bool:
 
 def _may_overshoot(m: Measure, values: Values, level: float) -> bool:
     if m.background is None:
-        return _has_over_8_bits(m) and (m.step or 0) < NARROW * level
+        return _has_over_8_bits(m) and (m.step or 0) < _NARROW * level
     # It has too few values to show a step, but only edges overshoot.
     return bool((np.abs(values.levels(m.background) - 127.5) < 128.5).all())
 
@@ -112,7 +114,7 @@ def _has_another_scale(m: Measure, values: Values, level: float) -> bool:
     parts = level / m.step
     is_whole_fraction = round(parts) >= 4 and abs(parts - round(parts)) < 0.01 * parts
     if is_whole_fraction:
-        return bool(likely_cause(m, values, step_error=0.02))
+        return bool(_likely_cause(m, values, step_error=0.02))
     return m.background is None and not _has_over_8_bits(m)
 
 
@@ -123,7 +125,7 @@ def _narrow_warning(measures: list[Measure], values: Values, allowed: str) -> li
     others = f", as do {len(measures) - 1:,} more" if len(measures) > 1 else ""
     message = f"uses only {first.range_in_words} of the recipe's {allowed}{others}"
     hint = "Haze, snow and thermal cameras look like this. For other photos, check the scaling."
-    message += likely_cause(first, values, narrows=True)
+    message += _likely_cause(first, values, narrows=True)
     return [_warning("narrow-range", first, message, hint)]
 
 
@@ -148,7 +150,7 @@ def _against_each_other(measures: list[Measure]) -> list[Problem]:
             problems.append(_error("range-outlier", m, message, hint))
             continue
         is_wide = max(m.high.max(), high) - min(m.low.min(), low) > room
-        is_fine = step and m.step and m.step < NARROW * step and m.span < NARROW * span
+        is_fine = step and m.step and m.step < _NARROW * step and m.span < _NARROW * span
         if is_wide or is_fine or (m.step is not None and m.span < span / 100):
             message = (
                 f"has values from {m.range_in_words}, far from the others' {low:.4g} to {high:.4g}"
@@ -198,6 +200,77 @@ def _wrong_padding(
     message = f"{count:,} of {len(measures):,} images are padded with {found}, "
     message += f"but the recipe's fill is {spell(fill)}"
     return [warning("padding-colour", "", message, "Pad as the inference code does.")]
+
+
+# The common mistakes that put an image's values off its recipe's range
+
+
+def _likely_cause(
+    m: Measure, values: Values, step_error: float = 0.1, *, narrows: bool = False
+) -> str:
+    """Of the mistakes with the image's step, the one whose range holds it most tightly.
+
+    With `narrows`, only those count that would make a sound photo's range narrow.
+    """
+    fitting = {}
+    for cause, (black, white) in _mistakes(values):
+        spans = white - black
+        if narrows and not (spans < _reach(values)).all():
+            continue
+        slack = spans / 100
+        holds = (black - slack <= m.low).all() and (m.high <= white + slack).all()
+        has_its_step = not m.step or abs(m.step * 255 / spans[len(spans) // 2] - 1) < step_error
+        if holds and has_its_step and m.span > slack.max():
+            fitting[cause] = spans.mean()
+    return f"; likely cause: {min(fitting, key=fitting.__getitem__)}" if fitting else ""
+
+
+def _is_range_of_a_mistake(low: Array, high: Array, values: Values) -> bool:
+    """Whether a whole set starts at the very values that a mistake gives to black, and fits it.
+
+    Haze and snow narrow a set's range too, but they do not start it there.
+    """
+    for _, (black, white) in _mistakes(values):
+        spans = white - black
+        # A black that the recipe takes for a colour is telling. Haze can be any grey.
+        is_tinted = np.ptp(values.levels(black)) > 8
+        slack, overshoot = (0.15 * spans, 0.25 * spans) if is_tinted else (spans / 400, spans / 100)
+        starts_there = (low <= black + slack).all() and (low >= black - overshoot).all()
+        if starts_there and (high <= white + overshoot).all() and (spans < _reach(values)).all():
+            return True
+    return False
+
+
+def _reach(values: Values) -> Array:
+    """The widest range in each channel that still counts as narrow."""
+    black, white = values.of(BLACK_AND_WHITE)
+    reach: Array = _NARROW * (white - black)
+    return reach
+
+
+def _mistakes(values: Values) -> Iterator[tuple[str, Array]]:
+    """Each with the values that black and white then get."""
+    right = values.of(BLACK_AND_WHITE)
+    once = "divided by 255, which this recipe is not"
+    yield "not normalised", BLACK_AND_WHITE
+    yield "mean and std are missing" if values.normalises else once, BLACK_AND_WHITE / 255
+    yield (
+        once if (values.scale or 1) == 1 else "divided by 255 twice",
+        values.of(BLACK_AND_WHITE / 255),
+    )
+    yield "divided by 255 twice, with no mean or std", BLACK_AND_WHITE / 255 / 255
+    yield "divided by 255 again after normalising", right / 255
+    yield "mean and std applied without dividing by 255", values.of(BLACK_AND_WHITE * 255)
+    yield "mean and std applied twice", (right - values.mean) / values.std
+    yield "std is missing", right * values.std
+    yield "RGB and BGR are swapped", right[:, ::-1]
+    yield "scaled to -1..1", BLACK_AND_WHITE / 127.5 - 1
+    yield "scaled to -0.5..0.5", BLACK_AND_WHITE / 255 - 0.5
+    if len(values.mean) == 3:
+        imagenet = (BLACK_AND_WHITE / 255 - IMAGENET["mean"]) / IMAGENET["std"]
+        yield "ImageNet's mean is subtracted, with no std", imagenet * IMAGENET["std"]
+        yield "normalised with ImageNet's mean and std", imagenet
+        yield "normalised with ImageNet's mean and std, in BGR", imagenet[:, ::-1]
 
 
 def _error(code: str, m: Measure, message: str, hint: str) -> Problem:

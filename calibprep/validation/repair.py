@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from calibprep.problems import Problem
 from calibprep.recipes.description import as_flags
@@ -29,34 +30,61 @@ def repair_command(
     is_the_list = all(p.code.startswith(_LIST_CODES) for p in problems if p.severity == "error")
     if content and is_the_list and expected.target in (None, content.tool):
         return f"calibprep relist {shell_path(inventory.root)}", False
+    output = _output(inventory, expected)
+    if content is None and inventory.is_picture and _holds_one_image(inventory):
+        source = shell_path(_pictures_in(inventory))  # the files themselves will do as photos
+        words = [*_recipe_flags(inventory, expected, output.tool), *output.flags, "--count all"]
+        return " ".join(["calibprep build", source, "-o", output.folder, *words]), False
+    comes_from_photos = content.images[0].source_hash if content else _holds_one_image(inventory)
+    if not comes_from_photos:
+        own_recipe = [_own_recipe(inventory)] if inventory.recipe else []
+        words = [*output.flags, *own_recipe]
+        return " ".join(["calibprep convert SOURCE -o", output.folder, *words]), True
+    words = [*_preprocessing_flags(inventory, expected, output.tool, problems), *output.flags]
+    words += _choice_flags(inventory, content) if content else ()
+    return " ".join(["calibprep build SOURCE -o", output.folder, *words]), True
+
+
+class _Output(NamedTuple):
+    folder: str
+    tool: Target
+    flags: list[str]
+
+
+def _output(inventory: Inventory, expected: Expected) -> _Output:
+    """The repaired set is for the tool that the user names, or else in the faulty one's form."""
+    content = inventory.manifest
     target = next((name for name, row in TARGETS.items() if row == expected.target), None)
     target = target or (content.target if content else None)
-    format = inventory.format if inventory.format in PLAIN else "npy"
-    format = "png" if inventory.is_picture and format == "npy" else format
-    writing = ["-o", shell_path(_free_name(inventory.root))]
-    if target or format != "ppm":
-        writing += ["--for", target] if target else ["--format", format]
-    batch_size = expected.batch_size or (content.batch_size if content else 1)
-    if batch_size > 1 and not (target and TARGETS[target].per_file == "image"):
-        writing.append(f"--batch-size {batch_size}")
-    is_one_image = inventory.layout and not inventory.others
-    if not (content.images[0].source_hash if content else is_one_image):  # no photos give it
-        if inventory.recipe:
-            writing.append(f"--recipe {shell_path(inventory.root / manifest.NAME)}")
-        return " ".join(["calibprep convert SOURCE", *writing]), True
-    is_convertible = inventory.is_picture and not content
-    source = shell_path(_pictures_in(inventory)) if is_convertible else "SOURCE"
-    words = ["calibprep build", source, *writing[:2]]
-    if content and content.transform and _is_damage(problems):
-        words.append(f"--transform {shell_word(content.transform)}")
-    elif content and content.transform and "scale" not in expected.fields:
-        words.append("--transform FILE.py:CORRECTED_FUNCTION")  # the same one would fail again
+    if target:
+        tool, flags = TARGETS[target], [f"--for {target}"]
     else:
-        words += _recipe_flags(inventory, expected, TARGETS[target] if target else PLAIN[format])
-    words += writing[2:]
-    if content:
-        words += _choice_flags(inventory, content)
-    return " ".join([*words, "--count all"] if is_convertible else words), not is_convertible
+        nearest_format = "png" if inventory.is_picture else "npy"
+        format = inventory.format if inventory.format in PLAIN else nearest_format
+        tool, flags = PLAIN[format], [] if format == "ppm" else [f"--format {format}"]
+    batch_size = expected.batch_size or (content.batch_size if content else 1)
+    if batch_size > 1 and not (target and tool.per_file == "image"):
+        flags.append(f"--batch-size {batch_size}")
+    return _Output(shell_path(_free_name(inventory.root)), tool, flags)
+
+
+def _holds_one_image(inventory: Inventory) -> bool:
+    return bool(inventory.layout) and not inventory.others
+
+
+def _own_recipe(inventory: Inventory) -> str:
+    return f"--recipe {shell_path(inventory.root / manifest.NAME)}"
+
+
+def _preprocessing_flags(
+    inventory: Inventory, expected: Expected, tool: Target, problems: list[Problem]
+) -> list[str]:
+    transform = inventory.manifest.transform if inventory.manifest else None
+    if transform and _is_damage(problems):
+        return [f"--transform {shell_word(transform)}"]
+    if transform and "scale" not in expected.fields:
+        return ["--transform FILE.py:CORRECTED_FUNCTION"]  # the same one would fail again
+    return list(_recipe_flags(inventory, expected, tool))
 
 
 def blind_rebuild(path: Path) -> str:
@@ -72,7 +100,7 @@ def _is_damage(problems: list[Problem]) -> bool:
 
 def _recipe_flags(inventory: Inventory, expected: Expected, target: Target) -> Iterator[str]:
     if inventory.manifest and not expected.fields and not expected.target:
-        yield f"--recipe {shell_path(inventory.root / manifest.NAME)}"
+        yield _own_recipe(inventory)
         return
     recipe = intended_recipe(inventory, expected)
     if expected.size:

@@ -89,3 +89,20 @@ def test_the_shell_gets_completions():
     settings = {**os.environ, **settings, "COMP_CWORD": "2"}
     printed = subprocess.check_output([sys.executable, "-m", "calibprep"], env=settings, text=True)
     assert printed.split() == ["--tiles", "--tile-overlap"]
+
+
+@pytest.mark.parametrize("name", ["", *COMMANDS])
+def test_help_shows_no_type_for_a_flag_and_rare_options_last(cli, name):
+    text = cli(name, "--help").out
+    assert "--help" in text and "<bool>" not in text
+    titles = [line for line in text.splitlines() if line.startswith(("╭", "┌", "+-"))]
+    assert all("Rarely needed" not in title for title in titles[:-1])
+
+
+def test_a_run_of_like_problems_is_one_line_and_json_has_them_all(cli):
+    write_photos("in", 1)
+    for number in range(5):
+        Path(f"in/empty{number}.jpg").touch()
+    (line,) = [line for line in cli("build in -o a --size 8").err.splitlines() if "empty" in line]
+    assert "5 times" in line and "is empty" in line
+    assert len(cli("build in -o b --size 8 --json").json["skipped"]) == 5

@@ -161,3 +161,29 @@ def test_yolox_nano_gives_its_size(data, cli):
     model = data / "models/yolox_nano.onnx"
     cli("build", data / "coco", "-o set --preset yolox --count 2 --model", model)
     assert cp.BatchStream("set").shape == (1, 3, 416, 416)
+
+
+PADDLE, MMDEPLOY = ("PaddleDetection", "calibprep match"), ("MMDeploy", "--preset rtmdet")
+ULTRALYTICS = ("Ultralytics", "--preset ultralytics")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("infer_cfg.yml", "arch: PicoDet\nPreprocess:\n- type: Resize\n  interp: 2\n", PADDLE),
+        ("reader.yml", "worker_num: 2\r\nTestReader:\r\n  batch_size: 1\r\n", PADDLE),
+        ("ppyoloe.yml", "_BASE_: [\n  '../runtime.yml',\n]\n", PADDLE),
+        ("pipeline.json", '{"pipeline": {"input": ["img"], "tasks": []}}', MMDEPLOY),
+        ("deploy.json", '{"task": "Detector", "models": [], "customs": []}', MMDEPLOY),
+        ("deploy.py", "_base_ = ['a.py']\ncodebase_config = dict(type='mmdet')\n", MMDEPLOY),
+        ("args.yaml", "task: detect\nmode: train\nimgsz: 640\nscale: 0.5\n", ULTRALYTICS),
+        ("metadata.yaml", "author: Ultralytics\nimgsz:\n- 640\n- 640\n", ULTRALYTICS),
+        ("yolo11.yaml", "nc: 80\nbackbone:\n- [-1, 1, Conv, [64]]\nhead: []\n", ULTRALYTICS),
+        ("data.yaml", "val: images/val\nnames:\n  0: cat\n", ULTRALYTICS),
+    ],
+)
+def test_another_tools_config_is_named_with_the_way_on(name, text, words):
+    Path(name).write_bytes(text.encode())
+    with pytest.raises(cp.CalibprepError) as raised:
+        cp.Recipe.load(name)
+    assert words[0] in raised.value.problem.message and words[1] in raised.value.problem.hint

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from drawing import ROOT, picture, save
+from drawing import ROOT, picture, ppm_bytes, save
 from PIL import Image
 
 NAME = "<img src=x onerror=console.error(1)>\"'&.png"
@@ -80,3 +80,33 @@ def test_the_contact_sheet_shows_true_colours(cli):
     cli("report set -o sheet.png")
     assert np.array_equal(np.asarray(Image.open("sheet.png"))[4:-4, 4:-4], picture(0, 40, 40))
     assert "neither .html nor .png" in cli("report set -o set/manifest.json", status=2).err
+
+
+def sheet_for_the_sample(cli, content):
+    Path("in").mkdir()
+    Path("in/000000.ppm").write_bytes(content)
+    cli("report in -o sheet.png --for tensorrt-ppm")
+    return np.asarray(Image.open("sheet.png"))[4:-4, 4:-4].astype(int)
+
+
+def test_the_samples_reader_gets_black_from_a_header_with_a_comment(cli):
+    white = np.full((300, 300, 3), 255, np.uint8)
+    assert sheet_for_the_sample(cli, ppm_bytes(white, b"P6\n# made by\n%d %d\n255\n")).max() == 0
+
+
+def test_the_samples_reader_fills_only_the_top_from_a_small_file(cli):
+    shown = sheet_for_the_sample(cli, ppm_bytes(np.full((150, 150, 3), 255, np.uint8)))
+    assert shown.shape == (160, 160, 3)
+    assert shown[:37].min() > 240 and shown[43:].max() < 15  # a quarter of the bytes
+
+
+def test_the_samples_reader_folds_the_rows_of_a_wide_file(cli):
+    wide = np.zeros((300, 600, 3), np.uint8)
+    wide[:150, :, 0], wide[150:, :, 2] = 255, 255  # the blue half never reaches the buffer
+    assert sheet_for_the_sample(cli, ppm_bytes(wide)).max(axis=(0, 1)).tolist() == [255, 0, 0]
+
+
+def test_the_samples_reader_rotates_the_channels_after_cr_lf(cli):
+    red = np.full((300, 300, 3), (255, 0, 0), np.uint8)
+    shown = sheet_for_the_sample(cli, ppm_bytes(red, b"P6\r\n%d %d\r\n255\r\n"))
+    assert shown[80, 80].tolist() == [0, 255, 0]

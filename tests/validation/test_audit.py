@@ -250,3 +250,14 @@ def test_haze_is_not_blamed_on_a_mistake_that_narrows_nothing(originals):
     hazy = [cv2.resize(image.astype("f4") * 0.3 + 150, (128, 128)) for image in originals]
     (problem,) = audit(normalised(np.array(hazy)), RESNET)
     assert problem.code == "narrow-range" and "likely cause" not in problem.message
+
+
+@pytest.mark.parametrize("shape", [(64, 1, 1, 1), (64, 1, 1, 6), (64, 1, 128, 3), (64, 3, 1, 50)])
+def test_sensor_readings_are_not_judged_as_photos(shape):
+    readings = np.random.default_rng(0).random(shape, "f4")
+    readings[5], readings[6] = 0, 40
+    np.save("readings.npy", readings)
+    assert cp.validate("readings.npy").problems == []
+    readings[7] = np.nan
+    np.save("readings.npy", readings)
+    assert codes(cp.validate("readings.npy").problems) == ["not-finite"]

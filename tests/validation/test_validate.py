@@ -301,7 +301,7 @@ def test_validate_and_report_read_each_byte_once(photos, cli, monkeypatch):
     monkeypatch.setattr(
         inventory, "open_regular", lambda path: (Counting(path), os.path.getsize(path))
     )
-    monkeypatch.delattr("calibprep.validation.reading.file_checksum")
+    monkeypatch.delattr("calibprep.validation.contents.file_checksum")
     for command in ("validate set", "report set -o r.html"):
         read.clear()
         cli(command)
@@ -344,12 +344,12 @@ def test_the_repair_commands_set_always_passes(cli, output, choice, damage, aske
         cli("build", source, "-o", built, "--size 16 --scale 1", output, choice)
         first = built / manifest_of(built)["files"][0]["name"]
         data = first.read_bytes()
-        if damage in ("cut", "flip", "no manifest"):
-            first.write_bytes(
-                data[:-20] + bytes([data[-20] ^ 64]) + data[-19:]
-                if damage == "flip"
-                else data[:-20]
-            )
+        if damage == "flip":
+            first.write_bytes(data[:-20] + bytes([data[-20] ^ 64]) + data[-19:])
+        if damage == "cut":
+            first.write_bytes(data[:-20])
+        if damage == "no manifest":  # and so no checksum: the cut must reach a PNG's pixels
+            first.write_bytes(data[:-60])
         if damage == "list":
             (built / "list.txt").write_bytes(
                 (built / "list.txt").read_bytes().replace(b"\n", b"\r\n")
@@ -363,7 +363,11 @@ def test_the_repair_commands_set_always_passes(cli, output, choice, damage, aske
             removed[damage].unlink()
         if damage == "no manifest" and first.suffix == ".raw":
             asked += "" if "--size" in asked else " --size 16"
-        command = json.loads(cli("validate --json", built, asked, status=None).out)["repair"]
+        found = json.loads(cli("validate --json", built, asked, status=None).out)
+        command = found["repair"]
+        assert bool(command) != found["ok"]
+        # Without its list, or with CR LF in it, a set is still fine for some tools.
+        assert command or damage in ("none", "list", "no list")
         if command:
             command = (
                 command.replace("SOURCE", shell_path(source))

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from calibprep.problems import DataError, Problem, StrPath, UsageError
-from calibprep.recipes.configs import deepstream, huggingface, timm
+from calibprep.formats.versions import MAX_MANIFEST_BYTES, check_format_version
+from calibprep.problems import Problem, StrPath, UsageError
+from calibprep.recipes.configs import deepstream, huggingface, timm, unread
 from calibprep.recipes.fields import PartialRecipe, parsed
 from calibprep.recipes.presets import Fields
 from calibprep.system.files import MIB
@@ -14,7 +15,6 @@ from calibprep.system.text import parse_json, read_text, split_lines
 from calibprep.version import FORMAT_VERSION
 
 MAX_BYTES = 8 * MIB  # a timm config can list 22,000 class names
-MAX_MANIFEST_BYTES = 512 * MIB
 
 _EXPECTED = (
     "Give a recipe or manifest of calibprep, a timm config.json, a Hugging Face "
@@ -55,25 +55,19 @@ def _from_text(text: str, path: Path) -> tuple[Fields, list[Problem]]:
     start = text.lstrip()[:1]
     if start != "{":
         text = "\n".join(split_lines(text))
-        deepstream.refuse_inferserver(text)
         is_yaml = start != "[" and path.suffix != ".json" and deepstream.is_yaml(text)
+        if not deepstream.has_group(text):
+            unread.refuse_known(text)
         if is_yaml or deepstream.is_key_file(text):
             return deepstream.read(text, path, _EXPECTED)
-    if start in ("{", "[", "") or path.suffix == ".json":
-        return _from_json(parse_json(text, path), path)
+    is_json = start in ("{", "[", "") or path.suffix == ".json"
+    if is_json and (found := _from_json(parse_json(text, path), path)):
+        return found
+    unread.refuse_known(text)
     raise UsageError("holds no recipe", _EXPECTED)
 
 
-def check_format_version(version: Any, file: StrPath) -> None:
-    if type(version) is not int or version < 1:
-        message = f"has the format_version {version!r}, expected a whole number"
-        raise DataError("bad-manifest", file, message, "Restore the file, or make it again.")
-    if version > FORMAT_VERSION:
-        message = f"has format version {version}, newer than this calibprep's {FORMAT_VERSION}"
-        raise DataError("newer-format", file, message, "Upgrade calibprep.")
-
-
-def _from_json(config: Any, path: Path) -> tuple[Fields, list[Problem]]:
+def _from_json(config: Any, path: Path) -> tuple[Fields, list[Problem]] | None:
     if isinstance(config, dict):
         check_format_version(config.pop("format_version", FORMAT_VERSION), path)
         if "recipe" in config:
@@ -89,4 +83,4 @@ def _from_json(config: Any, path: Path) -> tuple[Fields, list[Problem]]:
             raise UsageError("describes a Hugging Face model, not its image preprocessing", hint)
         if config.keys() & {"width", "height", "fit", "scale"}:
             return config, []
-    raise UsageError("holds no recipe", _EXPECTED)
+    return None

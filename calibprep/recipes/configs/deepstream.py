@@ -50,18 +50,13 @@ def is_key_file(text: str) -> bool:
     return re.search(r"(?m)^[ \t]*\[[A-Za-z][\w -]*\]\s*(#|$)", text) is not None
 
 
+def has_group(text: str) -> bool:
+    """The one that every config of nvinfer or nvdspreprocess has, as a key file or as YAML."""
+    return re.search(r"(?m)^[ \t]*(\[property\]|property:)", text) is not None
+
+
 def is_yaml(text: str) -> bool:
     return re.search(r"(?m)^[ \t]*[\w-]+:(\s|$)", text) is not None
-
-
-def refuse_inferserver(text: str) -> None:
-    if re.search(r"(?m)^\s*infer_config\s*:?\s*\{", text):
-        hint = (
-            "nvinfer and nvdspreprocess configs are read. For this one, give its `preprocess` as "
-            "options: --scale is scale_factor, --mean is channel_offsets times that, and "
-            "--fit is letterbox with maintain_aspect_ratio, or else stretch."
-        )
-        raise UsageError("is a DeepStream nvinferserver config, which is not read", hint)
 
 
 def read(text: str, file: StrPath, expected: str) -> tuple[Fields, list[Problem]]:

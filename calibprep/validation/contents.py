@@ -24,10 +24,10 @@ Watcher = Callable[[Place, Array], object]  # is shown each image, channels last
 
 _Stored = tuple[Place, Array, str | None]  # with its layout
 _MOST_WORKERS = 4
-_LEAST_SIDE = 8  # of a photo beside the main input. Anything smaller is a stack of matrices.
+_LEAST_SIDE = 8  # of a photo. Anything smaller is readings or matrices, unless the user says.
 
 
-class _Study(NamedTuple):
+class _Reading(NamedTuple):
     place: Place
     checksum: str
     measure: Measure | None
@@ -42,22 +42,22 @@ def content_problems(
     likeness, done = Likeness(), 0
     total = sum(file.count for each in inventory.inputs for file in each.files)
     workers = Workers(min(usable_cores(), _MOST_WORKERS))
-    studies_by_input = []
+    readings_by_input = []
     for each in [inventory, *inventory.others]:
-        is_main, studies = each is inventory, []
-        study = partial(_study, is_audited=_holds_photos(each, is_main))
-        with workers.in_order(study, _arrays(each, problems), 2 * workers.count) as results:
+        is_main, readings = each is inventory, []
+        read = partial(_read, is_audited=_holds_photos(each, expected if is_main else None))
+        with workers.in_order(read, _arrays(each, problems), 2 * workers.count) as results:
             for found in results:
-                studies.append(found._replace(image=None))
+                readings.append(found._replace(image=None))
                 if is_main and found.image is not None:
                     likeness.add(grid_of(found.image))
                     if watch:
                         watch(found.place, found.image)
                 if progress:
                     progress(done := done + 1, total)
-        problems += _value_problems(each, expected if is_main else None, studies)
-        studies_by_input.append(studies)
-    samples = list(zip(*studies_by_input, strict=False))
+        problems += _value_problems(each, expected if is_main else None, readings)
+        readings_by_input.append(readings)
+    samples = list(zip(*readings_by_input, strict=False))
     checksums = ["".join(array.checksum for array in sample) for sample in samples]
     problems += duplicate_warnings([sample[0].place for sample in samples], checksums)
     return problems + likeness.warnings()
@@ -69,21 +69,28 @@ def layout_in(file: DataFile, inventory: Inventory) -> str | None:
     return layout_of(file.shape) if len(file.shape) == 3 else None
 
 
-def _holds_photos(inventory: Inventory, is_main: bool) -> bool:
-    """The audit knows what 8-bit photos look like, but not masks, depth or raw sensor values."""
-    is_8_bit_or_float = inventory.dtype == "uint8" or inventory.dtype.startswith("float")
-    if not is_main:
-        return is_8_bit_or_float and inventory.channels == 3 and min(inventory.size) >= _LEAST_SIDE
-    return is_8_bit_or_float and inventory.channels in ((1, 3) if inventory.manifest else (1, 3, 4))
+def _holds_photos(inventory: Inventory, expected: Expected | None) -> bool:
+    """The audit knows what 8-bit photos look like, but not masks, depth or raw sensor values.
+
+    `expected` is None for an input beside the main one.
+    """
+    if inventory.dtype != "uint8" and not inventory.dtype.startswith("float"):
+        return False
+    is_large_enough = min(inventory.size) >= _LEAST_SIDE
+    if expected is None:
+        return inventory.channels == 3 and is_large_enough
+    is_said_to = inventory.recipe or inventory.is_picture or "scale" in expected.fields
+    channel_counts = (1, 3) if inventory.manifest else (1, 3, 4)
+    return inventory.channels in channel_counts and bool(is_large_enough or is_said_to)
 
 
 def _value_problems(
-    inventory: Inventory, expected: Expected | None, studies: list[_Study]
+    inventory: Inventory, expected: Expected | None, readings: list[_Reading]
 ) -> list[Problem]:
     message, hint = "holds NaN or infinity", "Make it again, or remove it."
-    spoilt = [study.place for study in studies if not study.is_finite]
+    spoilt = [reading.place for reading in readings if not reading.is_finite]
     problems = [error("not-finite", file, message, hint, index) for file, index in spoilt]
-    measures = [study.measure for study in studies if study.measure]
+    measures = [reading.measure for reading in readings if reading.measure]
     values = stored_values(inventory, expected) if expected else None
     channels = len(values.mean) if values else inventory.channels
     alike = [m for m in measures if len(m.low) == channels]
@@ -113,7 +120,7 @@ def _arrays(inventory: Inventory, problems: list[Problem]) -> Iterator[_Stored]:
                     yield file.place(index), array, layout_in(file, inventory)
                 found = digest and digest.hexdigest()
         except DataError as cause:
-            problems.append(DataError.of(cause.problem, file.name).problem)
+            problems.append(cause.problem.about(file.name))
         with suppress(OSError):  # already reported, by the reader of its header
             if file.checksum and not found and not file.member:
                 found = file_checksum(file.path)
@@ -122,9 +129,9 @@ def _arrays(inventory: Inventory, problems: list[Problem]) -> Iterator[_Stored]:
             problems.append(error("checksum-mismatch", file.name, message, "Copy it again."))
 
 
-def _study(stored: _Stored, is_audited: bool) -> _Study:
+def _read(stored: _Stored, is_audited: bool) -> _Reading:
     place, array, layout = stored
     image = channels_last(array, layout) if layout else None
     if layout and is_audited:
-        return _Study(place, checksum(array), measure(place, array, layout), True, image)
-    return _Study(place, checksum(array), None, bool(np.isfinite(array).all()), image)
+        return _Reading(place, checksum(array), measure(place, array, layout), True, image)
+    return _Reading(place, checksum(array), None, bool(np.isfinite(array).all()), image)
