@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from calibprep.building.from_images import build
     from calibprep.building.from_samples import convert
     from calibprep.checking import validate
-    from calibprep.feeders.calibrator import Calibrator
     from calibprep.quantization.quantizing import quantize
     from calibprep.recipes.geometry import Placement
     from calibprep.recipes.recipe import Recipe
     from calibprep.stream import BatchStream
     from calibprep.tensorrt.calibrating import calibrate
+    from calibprep.tensorrt.cursor import Calibrator
 
 __all__ = [
     "BatchStream",
@@ -36,7 +36,7 @@ __all__ = [
 # Imported on first use, so that `calibprep --help` does not wait for NumPy.
 _HOMES = {
     "BatchStream": "stream",
-    "Calibrator": "feeders.calibrator",
+    "Calibrator": "tensorrt.cursor",
     "Placement": "recipes.geometry",
     "Recipe": "recipes.recipe",
     "build": "building.from_images",

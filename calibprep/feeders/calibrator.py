@@ -1,1 +1,0 @@
-from calibprep.tensorrt.cursor import Calibrator as Calibrator  # MOVED
