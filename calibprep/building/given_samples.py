@@ -20,10 +20,10 @@ from calibprep.sets import manifest
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.opening import take_inventory
 from calibprep.sets.publishing import check_apart
-from calibprep.sets.reading import Reader
+from calibprep.sets.reading import SetReader
 from calibprep.stream import BatchStream
-from calibprep.stream.stored import checked_inventory, departures_from, pixel_recipe
-from calibprep.system.arrays import Input, Sample
+from calibprep.stream.stored import departures_from
+from calibprep.system.arrays import UNNAMED, Input, Sample
 from calibprep.validation.fitness import intended_recipe
 
 _VALUE_FIELDS = ("channels", "layout", "dtype", "scale", "mean", "std")
@@ -39,52 +39,52 @@ class Given(NamedTuple):
 
 
 def from_files(path: StrPath, output: StrPath, stated: PartialRecipe, shaping: Shaping) -> Given:
-    asked_name = shaping.asked_name
-    expected = Expected(stated, input_name=asked_name, model=shaping.model, takes_any_form=True)
-    inventory = take_inventory(path, expected)
-    check_apart(output, {file.path for each in inventory.inputs for file in each.files})
-    content = inventory.manifest
-    if content and Path(output).resolve().is_relative_to(inventory.root.resolve()):
-        message = "lies inside the set that is converted, which is never changed"
-        raise UsageError(message, "Give a folder beside it.", output)
-    warnings = checked_inventory(inventory, path, None)
-    for problem in warnings:
-        if problem.code == "unchecked-input" and problem.file.lower().endswith(".raw"):
-            message = "is raw data for a further input, and does not say its shape"
-            raise UsageError(message, "Save the inputs as NPY or NPZ files.", problem.file)
-    served = [c.served for c in content.columns] if content else [i.form for i in inventory.inputs]
-    recipe, so_far, oddities = _recipes(inventory, served[inventory.position], expected, path)
+    expected = Expected(
+        stated, input_name=shaping.asked_name, model=shaping.model, takes_any_form=True
+    )
+    reader = _opened(path, output, expected)
+    content = reader.inventory.manifest
+    recipe, so_far, oddities = _recipes(reader, expected, path)
     if content:
         shaping.constants = content.constants | shaping.constants
-    forms = [
-        (each.form, form)
-        for each, form in zip(inventory.inputs, served, strict=True)
-        if form.name not in shaping.constants
-    ]
-    is_the_models = inventory.name in expected.model_inputs
-    if not inventory.name or (asked_name and len(forms) == 1 and not is_the_models):
-        forms = [(stored, form._replace(name=shaping.name)) for stored, form in forms]
-    else:
-        shaping.name = inventory.name
-    warnings += oddities + _settle([form for _, form in forms], recipe, shaping)
-    is_recast_as_stored = recipe and (inventory.recipe or inventory.is_picture)
-    reader = Reader(inventory)
+    forms = [column.served for column in content.columns] if content else reader.forms
+    renamed = _renamed(forms, reader.inventory.name, shaping, expected.model_inputs)
+    warnings = reader.warnings + oddities + _settle(list(renamed.values()), recipe, shaping)
 
     def samples() -> Iterator[tuple[Sample, manifest.Image]]:
         for index, arrays in enumerate(reader):
-            sample = dict(shaping.constants)
-            for stored, form in forms:
-                array = arrays[stored.name]
-                if not (is_recast_as_stored and form.name == shaping.name):
-                    array = stored.arranged_as(form, array).astype(form.dtype, copy=False)
-                if not content and not np.isfinite(array).all():
-                    message, hint = "holds NaN or infinity", "Make it again, or remove it."
-                    raise DataError("not-finite", reader.name_of(index), message, hint)
-                sample[form.name] = array
-            entry = content.images[index] if content else _entry(reader.name_of(index), recipe)
-            yield sample, msgspec.structs.replace(entry)
+            sample = {form.name: arrays[name] for name, form in renamed.items()}
+            entry = reader.entry(index)
+            entry = msgspec.structs.replace(entry) if content else _entry(entry.source, recipe)
+            yield sample | shaping.constants, entry
 
-    return Given(samples(), inventory.count, recipe, so_far, content, tuple(warnings))
+    return Given(samples(), reader.inventory.count, recipe, so_far, content, tuple(warnings))
+
+
+def _opened(path: StrPath, output: StrPath, expected: Expected) -> SetReader:
+    inventory = take_inventory(path, expected)
+    check_apart(output, {file.path for each in inventory.inputs for file in each.files})
+    if inventory.manifest and Path(output).resolve().is_relative_to(inventory.root.resolve()):
+        message = "lies inside the set that is converted, which is never changed"
+        raise UsageError(message, "Give a folder beside it.", output)
+    reader = SetReader(inventory, path)
+    for problem in reader.warnings:
+        if problem.code == "unchecked-input" and problem.file.lower().endswith(".raw"):
+            message = "is raw data for a further input, and does not say its shape"
+            raise UsageError(message, "Save the inputs as NPY or NPZ files.", problem.file)
+    return reader
+
+
+def _renamed(
+    forms: list[Input], main: str, shaping: Shaping, model_inputs: list[str]
+) -> dict[str, Input]:
+    """By its old name, each input that no constant replaces. An only one takes the asked name."""
+    kept = [form for form in forms if form.name not in shaping.constants]
+    is_misnamed = shaping.asked_name and len(kept) == 1 and main not in model_inputs
+    if main == UNNAMED or is_misnamed:
+        return {form.name: form._replace(name=shaping.name) for form in kept}
+    shaping.name = main
+    return {form.name: form for form in kept}
 
 
 def _settle(given: list[Input], recipe: Recipe | None, shaping: Shaping) -> list[Problem]:
@@ -94,9 +94,11 @@ def _settle(given: list[Input], recipe: Recipe | None, shaping: Shaping) -> list
         return []
     image = manifest.input_of(recipe, shaping.name)
     shaping.fix([image if form.name == image.name else form for form in given], image.name)
-    before = [form[1:] for form in given if form.name == image.name]
-    twins = [form.name for form in given if form.name != image.name and form[1:] in before]
-    if not twins or not recipe.scale or image[1:] in before:
+    original = next((each for each in given if each.name == image.name), None)
+    if original is None or not recipe.scale or image.has_form_of(original):
+        return []
+    twins = [each.name for each in given if each is not original and each.has_form_of(original)]
+    if not twins:
         return []
     message = f"the recipe is applied only to {image.name}, and not to {some(twins)}"
     hint = "If it is meant for all, apply it yourself, and convert the finished arrays."
@@ -104,10 +106,10 @@ def _settle(given: list[Input], recipe: Recipe | None, shaping: Shaping) -> list
 
 
 def _recipes(
-    inventory: Inventory, served: Input, expected: Expected, path: StrPath
+    reader: SetReader, expected: Expected, path: StrPath
 ) -> tuple[Recipe | None, Recipe | None, list[Problem]]:
     """The new set's recipe, the one whose tensors are stored, and what is odd about them."""
-    content = inventory.manifest
+    inventory, content, served = reader.inventory, reader.inventory.manifest, reader.main_form
     if content and content.recipe:
         intended = intended_recipe(inventory, expected)
         # The canvas is in the pixels for good, so the set's own stays on record.
@@ -115,12 +117,12 @@ def _recipes(
             content.recipe, **{name: getattr(intended, name) for name in _VALUE_FIELDS}
         )
         oddities = [replace(each, file="") for each in departures_from(content, intended, path)]
-        return recipe, content.stored_recipe, oddities  # with no path, as a manifest holds none
+        return recipe, reader.stored_recipe, oddities  # with no path, as a manifest holds none
     if inventory.is_picture and (not content or expected.fields.keys() & _VALUE_FIELDS):
         recipe = intended_recipe(inventory, expected)
         if inventory.channels == 1 and "channels" not in expected.fields:
             recipe = replace(recipe, channels="gray")
-        return recipe, pixel_recipe(inventory), []
+        return recipe, reader.stored_recipe, []
     # The arrays as they were given, before a target changed their layout or their dtype.
     inventory = replace(inventory, shape=served.shape, dtype=served.dtype, layout=served.layout)
     if not (served.layout and expected.fields.get("scale")):

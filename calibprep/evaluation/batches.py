@@ -3,42 +3,21 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from calibprep.problems import Problem
-from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import as_rgb, channels_last
-from calibprep.sampling.regions import Region, Size
+from calibprep.sources.source import Truth
+from calibprep.stream.samples import Origin
 from calibprep.system.arrays import Array
 from calibprep.system.workers import Progress
 
+__all__ = ["Batch", "Batches", "Feed", "Origin"]
+
 Feed = dict[str, Array]  # by the model's input names, ready for a runtime
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a sample came from. What is not known is None."""
-
-    place: int  # among all the samples of its set or source, from 0
-    source: str  # the photo's name, or else the data file's
-    region: Region | None = None  # None is the whole photo
-    placement: Placement | None = None  # of the region, on the canvas
-    size: Size | None = None  # the upright photo's width and height
-    source_hash: str | None = None
-    labelled_as: str | None = None  # the photo's name in the ground truth
-
-    def __str__(self) -> str:
-        return f"{self.source} ({self.region})" if self.region else self.source
-
-    def to_photo(self, boxes: Array) -> Array:
-        """N x 4 corners, from the input's pixels to the photo's. It needs a placement."""
-        assert self.placement
-        corner = (self.region.x, self.region.y) if self.region else (0, 0)
-        mapped: Array = self.placement.to_source(boxes).reshape(-1, 4) + corner * 2
-        return mapped
 
 
 class Batch(NamedTuple):
@@ -55,7 +34,7 @@ class Batches:
     read: Callable[[Sequence[Origin]], Feed]
     recipe: Recipe | None = None  # None for a transform's samples and for bare tensors
     image_input: str | None = None  # the model's input that the recipe feeds
-    truth: Any = None
+    truth: Truth | None = None
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # sentences on what was decided for the user
     name: str = ""

@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from calibprep.formats import FORMATS
 from calibprep.problems import DataError, Problem, error, warning
@@ -24,22 +25,45 @@ _PHOTOS = ("png", "jpg", "jpeg", "bmp")  # which tools take side by side
 _MOST_INPUTS = 8  # an NPZ with more arrays holds them for one input
 
 
-def foreign_inventory(path: Path, expected: Expected) -> Inventory:
+class Contents(NamedTuple):
+    """What lies at a path, by the files' names alone."""
+
+    root: Path
+    list_file: Path | None
+    names: list[str]
+    suffixes: tuple[str, ...]  # of the data files, if there are any
+
+    @property
+    def format(self) -> str:
+        return _FORMAT_OF[self.suffixes[0][1:]]
+
+    @property
+    def data_names(self) -> list[str]:
+        return _without_originals([n for n in self.names if n.lower().endswith(self.suffixes)])
+
+
+def contents_of(path: Path) -> Contents:
     root = path if path.is_dir() else path.parent
     list_file = path if suffix_of(path.name) == "txt" else path / lists.NAME
     has_list = os.path.isfile(list_file)
     names = files_in(root) if path.is_dir() or has_list else [path.name]
     suffixes = _data_suffixes(_first_entries(list_file, path == list_file)) or _data_suffixes(names)
+    return Contents(root, list_file if has_list else None, names, suffixes)
+
+
+def foreign_inventory(path: Path, expected: Expected) -> Inventory:
+    contents = root, list_file, names, suffixes = contents_of(path)
+    has_list = list_file is not None
     if not suffixes:
         kinds = ", ".join(f".{suffix}" for suffix in _FORMAT_OF)
         hint = "Headerless files must end in .raw."
         if any(suffix_of(name) in IMAGE_SUFFIXES for name in names) or path == list_file:
             hint = f"`calibprep build {shell_path(path)} -o SET --preset NAME` makes a set."
         raise DataError("no-data", path, f"holds no calibration data, expected {kinds}", hint)
-    everywhere = _without_originals([name for name in names if name.lower().endswith(suffixes)])
+    everywhere = contents.data_names
     present = [name for name in everywhere if "/" not in name] or everywhere
     problems = list[Problem]()
-    if has_list:
+    if list_file:
         columns, problems = follow_list(list_file, present, suffixes, expected.target, False)
     else:
         columns = _onnx_test_inputs(root, present) or {
@@ -54,7 +78,7 @@ def foreign_inventory(path: Path, expected: Expected) -> Inventory:
         beside = [n for n in present if n not in on_list and os.path.dirname(n) in folders]
         next(iter(columns.values())).extend(beside)
     files_by_input = {
-        key: [_data_file(root, name, name in on_list) for name in column]
+        key: [data_file(root, name, name in on_list) for name in column]
         for key, column in _named_by_model(columns, expected).items()
     }
     if suffixes == (".npz",):
@@ -157,7 +181,7 @@ def _tolerate_photo_sizes(inventory: Inventory) -> None:
             inventory.problems[at] = replace(problem, severity="warning")
 
 
-def _data_file(root: Path, name: str, is_listed: bool) -> DataFile:
+def data_file(root: Path, name: str, is_listed: bool) -> DataFile:
     return DataFile(name, root / name, _FORMAT_OF.get(suffix_of(name), "raw"), is_listed=is_listed)
 
 

@@ -3,16 +3,73 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from calibprep.formats import FORMATS
+from calibprep.formats.axes import size_of
 from calibprep.problems import DataError, StrPath, UsageError, checked_path, reading
 from calibprep.recipes.configs import MAX_MANIFEST_BYTES
 from calibprep.sets import manifest
-from calibprep.sets.foreign import foreign_inventory
+from calibprep.sets.foreign import Contents, contents_of, data_file, foreign_inventory
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.own import own_inventory
+from calibprep.sources import as_list
 from calibprep.sources.folder import is_our_set
+from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.system.text import parse_json, read_text
 from calibprep.targets import lists
+
+_PICTURES_LOOKED_AT = 8
+
+
+class Glance(NamedTuple):
+    """What data seems to be, before it is read."""
+
+    path: Path
+    format: str = ""
+    may_be_photos: bool = False  # so that it can be a source as well as a set
+    picture_sizes: frozenset[tuple[int, int]] = frozenset()  # of a few, if made elsewhere
+    has_recipe: bool = False
+    lacks_values: bool = False  # whether it holds pixels, with no word on how to normalise them
+
+
+def glance_at(data: Any) -> Glance | None:
+    """None for what cannot be a set."""
+    given, *others = as_list(data) or [None]
+    if others or not isinstance(given, str | os.PathLike) or not os.path.exists(given):
+        return None
+    path = Path(given)
+    if _has_our_manifest(_folder_of(path)):
+        with suppress(DataError):  # which its validation reports
+            recipe = manifest.read(_folder_of(path)).recipe
+            return Glance(
+                path, has_recipe=bool(recipe), lacks_values=bool(recipe and not recipe.dtype)
+            )
+        return Glance(path)
+    try:
+        contents = contents_of(path)
+    except DataError:
+        return None
+    if not contents.suffixes:
+        return None
+    names, format = contents.data_names, contents.format
+    if not FORMATS[format].is_picture:
+        photos = [name for name in contents.names if suffix_of(name) in IMAGE_SUFFIXES]
+        is_listed = contents.list_file is not None
+        return Glance(path, format, may_be_photos=len(photos) > len(names) and not is_listed)
+    files = [data_file(contents.root, name, True) for name in _first_pictures(contents)]
+    sizes = frozenset(size_of(file.shape, "nhwc") for file in files if not file.inspect(None))
+    return Glance(path, format, True, sizes, lacks_values=True)
+
+
+def _first_pictures(contents: Contents) -> list[str]:
+    """Of those that a set would surely use. A list may leave any of them out."""
+    names = [] if contents.list_file else contents.data_names
+    return ([name for name in names if "/" not in name] or names)[:_PICTURES_LOOKED_AT]
+
+
+def _folder_of(path: Path) -> Path:
+    return path.parent if path.name in (manifest.NAME, lists.NAME) else path
 
 
 def take_inventory(given: StrPath, expected: Expected) -> Inventory:
@@ -21,9 +78,8 @@ def take_inventory(given: StrPath, expected: Expected) -> Inventory:
         os.stat(path)  # which tells a folder that may not be entered from a missing one
     if not os.path.exists(path):
         raise UsageError("no such file or folder", "Give a set, or a folder of PPM or NPY.", path)
-    folder = path.parent if path.name in (manifest.NAME, lists.NAME) else path
-    if _has_our_manifest(folder):
-        return own_inventory(folder, expected)
+    if _has_our_manifest(_folder_of(path)):
+        return own_inventory(_folder_of(path), expected)
     return foreign_inventory(path, expected)
 
 

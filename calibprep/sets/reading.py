@@ -1,59 +1,130 @@
-"""Reads a set's samples, and gives them the form that a model or another set wants."""
+"""The one reader of a stored set's samples, under the stream, `convert` and every model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from calibprep.problems import DataError
+from calibprep.problems import DataError, Problem, StrPath, grouped, warning
 from calibprep.problems.wording import where
 from calibprep.recipes.comparing import same_values
+from calibprep.recipes.description import as_flags
 from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, steps_of
 from calibprep.recipes.values import as_rgb, channels_last
 from calibprep.sets.inventory import DataFile, Inventory
 from calibprep.sets.manifest import Image
 from calibprep.sets.writing import sample_checksum
-from calibprep.system.arrays import Array, Sample
+from calibprep.system.arrays import Array, Input, Sample
 from calibprep.system.files import checksum
+from calibprep.system.shell import shell_path
+
+# Only warnings for the tools that resize photos, but samples must have one shape.
+_SIZE_CODES = ("oversized", "wrong-size")
 
 
-class Reader:
-    """The samples as they are stored. Each is checked, once its checksum is known."""
+class SetReader:
+    """Making one raises the set's first error. Each sample is checked as it is read.
 
-    def __init__(self, inventory: Inventory) -> None:
-        self._inputs, content = inventory.inputs, inventory.manifest
-        self.checksums = [image.checksum for image in content.images] if content else []
+    A recipe's array comes as it is stored, for `Recasting`. Any other comes as it was given,
+    before a target changed its layout or its dtype. `forms` has the form of each.
+    """
+
+    def __init__(self, inventory: Inventory, path: StrPath, recipe: Recipe | None = None) -> None:
+        """`path` and `recipe` are what the user gave, for the command that an error suggests."""
+        _raise_first_error(inventory, path, recipe)
+        self.inventory, content = inventory, inventory.manifest
+        self.warnings = _one_of_each_kind(inventory.problems)
+        self.forms = [each.form for each in inventory.inputs]
+        self.checksums: list[str] = []  # those of data made elsewhere are learnt as it is read
+        self.skipped: list[Problem] = []
+        if content:
+            self.forms = [c.stored if c.by_recipe else c.served for c in content.columns]
+            self.checksums = [image.checksum for image in content.images]
+            self.skipped = [warning(n.code, n.source, n.message) for n in content.skipped]
+
+    @property
+    def main_form(self) -> Input:
+        return self.forms[self.inventory.position]
+
+    @property
+    def stored_recipe(self) -> Recipe | None:
+        """The one whose tensors the main input's arrays are, if the set shows it."""
+        inventory = self.inventory
+        if inventory.manifest and inventory.recipe:
+            return inventory.manifest.stored_recipe
+        if not inventory.is_picture:
+            return None
+        (width, height), layout = inventory.size, self.main_form.layout
+        channels = "gray" if inventory.channels == 1 else "rgb"
+        return Recipe(width=width, height=height, channels=channels, layout=layout, dtype="uint8")
 
     def __iter__(self) -> Iterator[Sample]:
         """Front to back, which suits compressed files too."""
-        columns = [(a for file in each.listed for a in file.images()) for each in self._inputs]
+        inputs = self.inventory.inputs
+        columns = [(a for file in each.listed for a in file.images()) for each in inputs]
         for index, arrays in enumerate(zip(*columns, strict=True)):
-            yield self._checked(index, list(arrays))
+            yield self._sample(index, list(arrays))
 
     def __getitem__(self, index: int) -> Sample:
         places = (column[index] for column in self._places)
-        return self._checked(index, [next(file.images(place)) for file, place in places])
+        return self._sample(index, [next(file.images(place)) for file, place in places])
 
-    def name_of(self, index: int) -> str:
+    def entry(self, index: int) -> Image:
+        """Where a sample came from. Data made elsewhere has only its file's name to give."""
+        if content := self.inventory.manifest:
+            return content.images[index]
         file, place = self._places[0][index]
-        return where(*file.place(place))
+        return Image(where(*file.place(place)), None, None, "", None, "", "")
 
     @cached_property
     def _places(self) -> list[list[tuple[DataFile, int]]]:
-        return [[(f, at) for f in each.listed for at in range(f.count)] for each in self._inputs]
+        inputs = self.inventory.inputs
+        return [[(f, at) for f in each.listed for at in range(f.count)] for each in inputs]
 
-    def _checked(self, index: int, arrays: list[Array]) -> Sample:
+    def _sample(self, index: int, arrays: list[Array]) -> Sample:
         found = sample_checksum(list(map(checksum, arrays)))
         if index == len(self.checksums):
+            self._check_finite(index, arrays)
             self.checksums.append(found)
         if found != self.checksums[index]:
-            file, place = self._places[0][index]
-            what = "has" if len(arrays) == 1 else "or another input's file has"
-            since = "written" if self._inputs[0].manifest else "first read"
-            message, hint = f"{what} changed since it was {since}", "Copy or build it again."
-            raise DataError("checksum-mismatch", file.path, message, hint, file.place(place)[1])
-        return {each.name: array for each, array in zip(self._inputs, arrays, strict=True)}
+            since = "written" if self.inventory.manifest else "first read"
+            message = f"has changed since it was {since}"
+            raise self._fault(index, "checksum-mismatch", message, "Copy or build it again.")
+        return {
+            form.name: stored.form.arranged_as(form, array).astype(form.dtype, copy=False)
+            for stored, form, array in zip(self.inventory.inputs, self.forms, arrays, strict=True)
+        }
+
+    def _check_finite(self, index: int, arrays: list[Array]) -> None:
+        for array in arrays:
+            if not np.isfinite(array).all():
+                low, high = np.fmin.reduce(array, None), np.fmax.reduce(array, None)
+                message = f"holds NaN or infinity: it has values from {low:.4g} to {high:.4g}"
+                raise self._fault(index, "not-finite", message, "Make it again, or remove it.")
+
+    def _fault(self, index: int, code: str, message: str, hint: str) -> DataError:
+        file, place = self._places[0][index]
+        message = f"or another input's file {message}" if self.inventory.others else message
+        return DataError(code, file.path, message, hint, file.place(place)[1])
+
+
+def _raise_first_error(inventory: Inventory, path: StrPath, recipe: Recipe | None) -> None:
+    unserved = {file.name for file in inventory.files if not file.is_listed}
+    for problem in inventory.problems:
+        is_fatal = problem.severity == "error" or problem.code in _SIZE_CODES
+        if is_fatal and problem.file not in unserved:
+            command = f"calibprep validate {shell_path(path)} {as_flags(recipe) if recipe else ''}"
+            hint = f"{problem.hint} `{command.strip()}` lists every problem, and the repair."
+            raise DataError.of(replace(problem, hint=hint), inventory.root / problem.file)
+
+
+def _one_of_each_kind(problems: list[Problem]) -> list[Problem]:
+    return [
+        replace(first, file=f"{first.file} (and {len(rest):,} more)") if rest else first
+        for first, *rest in grouped(p for p in problems if p.severity == "warning")
+    ]
 
 
 class Recasting:

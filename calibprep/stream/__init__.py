@@ -1,9 +1,7 @@
 """A set, or a source and a recipe, as a sequence of equal batches."""
 
 import copy
-import json
 import operator
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, SupportsIndex
@@ -12,19 +10,21 @@ import numpy as np
 
 from calibprep.decoding import MAX_PIXELS
 from calibprep.models.model import optional_model
-from calibprep.problems import DataError, Problem, StrPath, warn, whole_number
+from calibprep.problems import DataError, Problem, StrPath, checked_path, warn, whole_number
 from calibprep.problems.wording import counted
-from calibprep.recipes.recipe import Recipe, checked_recipe
+from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields
 from calibprep.sampling.options import Options
-from calibprep.sampling.picking import remainder_warning
 from calibprep.sampling.resolving import batch_size_for
 from calibprep.sampling.shaping import Shaping
-from calibprep.sources import as_list
+from calibprep.sampling.transform import recipe_or_transform
+from calibprep.sets.inventory import Expected
+from calibprep.sets.opening import take_inventory
+from calibprep.sources import as_list, open_sources
 from calibprep.stream.live import anchored, live_samples
-from calibprep.stream.samples import Samples
 from calibprep.stream.stored import stored_samples
 from calibprep.system.arrays import Input, one_or_all
-from calibprep.system.files import MIB, checksum
+from calibprep.system.files import MIB
+from calibprep.system.shelf import Shelf
 from calibprep.system.workers import Progress, Workers
 
 _READ_AHEAD_BYTES = 64 * MIB
@@ -49,18 +49,13 @@ class BatchStream:
     ) -> None:
         if batch_size is not None:
             batch_size = whole_number("the batch size", batch_size, 1)
-        samples = stored_samples(path, recipe and checked_recipe(recipe))
-        count, batch_size = len(samples.checksums), batch_size or samples.batch_size
-        if count < batch_size:
-            message = f"has {counted(count, 'image')}, too few for a batch of {batch_size:,}"
-            raise DataError("too-few", path, message, "Lower the batch size, or add images.")
-        self._start(
-            samples, batch_size, partial(BatchStream, os.path.abspath(path), batch_size, recipe)
-        )
-        for problem in samples.warnings:
+        recipe = recipe and checked_recipe(recipe)
+        path = checked_path("the set", path).absolute()  # as the working folder may change
+        inventory = take_inventory(path, Expected(stated_fields(recipe) if recipe else {}))
+        self._samples = stored_samples(inventory, path, recipe, batch_size)
+        self._again: Callable[[], BatchStream] = partial(BatchStream, path, self.batch_size, recipe)
+        for problem in self._samples.warnings:
             warn(problem)
-        if count % batch_size:
-            warn(remainder_warning(count, batch_size))
 
     @classmethod
     def from_images(
@@ -107,26 +102,15 @@ class BatchStream:
         sources, options.images = [anchored(each) for each in as_list(source)], anchored(images)
         return _live(cls, sources, recipe, shaping, options, progress)
 
-    @classmethod
-    def _of(cls, samples: Samples, again: Callable[[], "BatchStream"]) -> "BatchStream":
-        stream = cls.__new__(cls)
-        stream._start(samples, samples.batch_size, again)
-        for problem in samples.warnings:
-            warn(problem)
-        return stream
-
-    def _start(self, samples: Samples, batch_size: int, again: Callable[[], "BatchStream"]) -> None:
-        self._samples, self._batch_size, self._again = samples, batch_size, again
-
     @property
     def batch_size(self) -> int:
         """The samples in one batch."""
-        return self._batch_size
+        return self._samples.batch_size
 
     @property
     def shape(self) -> Any:
         """The shape of one batch. For several inputs, a dict of shapes."""
-        return one_or_all({i.name: (self.batch_size, *i.shape) for i in self._samples.inputs})
+        return one_or_all(self._samples.batch_shapes)
 
     @property
     def dtype(self) -> Any:
@@ -146,13 +130,10 @@ class BatchStream:
     @property
     def fingerprint(self) -> str:
         """Changes whenever any batch would."""
-        samples = self._samples
-        served = samples.checksums[: len(self) * self.batch_size]
-        dtype = one_or_all({each.name: each.dtype for each in samples.inputs})
-        return checksum(json.dumps([self.shape, dtype, samples.conversion, served]).encode())
+        return self._samples.fingerprint
 
     def __len__(self) -> int:
-        return len(self._samples.checksums) // self.batch_size
+        return len(self._samples) // self.batch_size
 
     def __getitem__(self, index: SupportsIndex) -> Any:
         number = operator.index(index)
@@ -175,14 +156,7 @@ class BatchStream:
         samples, size = self._samples, self.batch_size
 
         def read(number: int) -> Any:
-            batch = {
-                each.name: np.empty((size, *each.shape), each.dtype) for each in samples.inputs
-            }
-            for place in range(size):
-                samples.fill(
-                    number * size + place, {name: batch[name][place, ...] for name in batch}
-                )
-            return one_or_all(batch)
+            return one_or_all(samples.batch(range(number * size, (number + 1) * size)))
 
         batch_bytes = size * sum(each.nbytes for each in samples.inputs)
         ahead = min(8 * samples.workers, _READ_AHEAD_BYTES // batch_bytes)
@@ -203,8 +177,17 @@ def _live(
     options: Options,
     progress: Progress | None = None,
 ) -> BatchStream:
-    samples = live_samples(sources, preprocessing, copy.deepcopy(shaping), options, progress)
-    return kind._of(samples, partial(_live, BatchStream, sources, preprocessing, shaping, options))
+    again = partial(_live, BatchStream, sources, preprocessing, shaping, options)
+    shaping = copy.deepcopy(shaping)  # which its first sample changes
+    recipe, transform = recipe_or_transform(preprocessing, shaping)
+    source = open_sources(sources, options.narrowing)
+    with source.resources:
+        samples = live_samples(source, recipe, transform, shaping, options, progress, Shelf())
+    stream = kind.__new__(kind)
+    stream._samples, stream._again = samples, again
+    for problem in samples.warnings:
+        warn(problem)
+    return stream
 
 
 def _reopened(again: Callable[[], BatchStream], fingerprint: str) -> BatchStream:

@@ -7,23 +7,24 @@ The fitted pixels are kept, at a quarter of the size of their tensors.
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from calibprep.problems import DataError, checked_path, warning
 from calibprep.problems.wording import counted, some
 from calibprep.recipes.canvas import Fitted
 from calibprep.recipes.doubts import doubts
-from calibprep.recipes.recipe import spelt_out, steps_of, values_of
+from calibprep.recipes.recipe import Recipe, spelt_out, steps_of, values_of
 from calibprep.sampling.jobs import Picked
 from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
 from calibprep.sampling.picking import Picker
 from calibprep.sampling.queueing import Item
 from calibprep.sampling.shaping import Shaping
-from calibprep.sampling.transform import recipe_or_transform
+from calibprep.sampling.transform import Transform
 from calibprep.sets.writing import sample_checksum
-from calibprep.sources import open_sources
-from calibprep.stream.samples import Samples
+from calibprep.sources.source import Source
+from calibprep.stream.samples import Origin, Samples
 from calibprep.system.arrays import Array, Sample
 from calibprep.system.files import checksum, file_checksum
 from calibprep.system.shelf import Shelf
@@ -41,14 +42,15 @@ def anchored(source: Any) -> Any:
 
 
 def live_samples(
-    sources: list[Any],
-    preprocessing: object,
+    source: Source,
+    recipe: Recipe | None,
+    transform: Transform | None,
     shaping: Shaping,
     options: Options,
     progress: Progress | None,
+    shelf: Shelf,
 ) -> Samples:
-    recipe, transform = recipe_or_transform(preprocessing, shaping)
-    source, shelf = open_sources(sources, options.narrowing), Shelf()
+    """The source may be closed afterwards."""
     steps = steps_of(recipe) if recipe else None
 
     def store(slot: int, item: Item, fitted: Fitted) -> _Kept:
@@ -59,10 +61,9 @@ def live_samples(
         return {name: shelf.put(array) for name, array in sample.items()}, mark
 
     picked: list[Picked[_Kept]] = []
-    with source.resources:
-        picker = Picker(Loader(source, recipe, options, Workers(options.workers)))
-        picker.pick(store, picked.append, progress)
-        del picked[picker.finish() :]
+    picker = Picker(Loader(source, recipe, options, Workers(options.workers)))
+    picker.pick(store, picked.append, progress)
+    del picked[picker.finish() :]
     shaping.check_batch_size(options.batch_size)
     paths = [source.path_of(each.item.name) for each in picked]
     stamps = [_stamp(path) for path in paths]
@@ -81,21 +82,33 @@ def live_samples(
             else:
                 out[name][...] = fetch()
 
+    def origin(index: int) -> Origin:
+        each = picked[index]
+        name, region, placement = (
+            each.item.name,
+            each.item.region,
+            each.placement if recipe else None,
+        )
+        return Origin(index, name, region, placement, each.size, each.source_hash)
+
     warnings = doubts(values_of(recipe)) if recipe else []
     warnings += shaping.warnings + picker.warnings + (transform.warnings if transform else [])
     if skipped := picker.skipped:
         named = some([f"{problem.file} ({problem.code})" for problem in skipped])
         message = f"skipped {counted(len(skipped), 'file')}: {named}"
-        warnings.append(warning("skipped", "", message, "The stream's `skipped` has the reasons."))
+        warnings.append(warning("skipped", "", message, f"The first: {skipped[0]}"))
     return Samples(
         fill,
+        origin,
         checksums=[each.source_hash + each.stored[1] for each in picked],
         conversion=spelt_out(recipe) + "".join(map(checksum, shaping.constants.values())),
         inputs=shaping.inputs,
+        main_input=shaping.name,
         recipe=recipe,
         batch_size=options.batch_size,
         skipped=skipped,
         warnings=warnings,
+        files=[Path(path) for path in paths if path],
         workers=min(options.workers, _MOST_SERVING),
     )
 

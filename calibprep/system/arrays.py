@@ -27,6 +27,10 @@ class Input(NamedTuple):
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    def has_form_of(self, other: "Input") -> bool:
+        """Whether the two differ in their names at most."""
+        return self._replace(name=other.name) == other
+
     def in_layout(self, layout: str | None) -> "Input":
         if self.layout is None or layout in (None, self.layout):
             return self
