@@ -1,29 +1,32 @@
-"""What kind of thing each of a model's outputs is, which decides how it can be judged."""
+"""What kind of thing each output looks like by itself, which decides its signal figures."""
 
 import re
 from typing import Any, Literal
 
 import numpy as np
 
-from calibprep.models.graph import MOVING_TYPES, Graph, is_layer
+from calibprep.models.graph import MOVING_TYPES, Graph, Node, is_layer
 from calibprep.system.arrays import Array, Shape
 
 Kind = Literal["class scores", "embedding", "detections", "other", "selection"]
 
 _SELECTING_TYPES = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 _SCORE_WORDS = re.compile("logit|prob|score|class", re.IGNORECASE)
-_EMBEDDING_WORDS = re.compile("embed|feat|pool|hidden|descriptor", re.IGNORECASE)
+EMBEDDING_WORDS = re.compile("embed|feat|pool|hidden|descriptor", re.IGNORECASE)
 _EMBEDDING_STEP = 64  # embeddings are 128, 384 or 512 wide, and counts of classes seldom are
 _LEAST_CANDIDATES = 500
 
 
-def kinds_of(graph: Graph, outputs: dict[str, Any]) -> dict[str, Kind]:
-    """From the graph, and its outputs for one feed.
+def kinds_of(graph: Graph | None, outputs: dict[str, Any]) -> dict[str, Kind]:
+    """From the outputs for one feed, and the graph if there is one.
 
     A selection, such as the boxes that are left after NMS, cannot be compared value by value.
     """
-    chosen = [n for node in graph.nodes if node.op_type in _SELECTING_TYPES for n in node.output]
-    selections = graph.downstream(chosen, lambda node: True)
+    selections: set[str] = set()
+    if graph:
+        selecting = [node for node in graph.nodes if node.op_type in _SELECTING_TYPES]
+        chosen = [name for node in selecting for name in node.output]
+        selections = graph.downstream(chosen, lambda node: True)
     return {
         name: "selection" if name in selections else _kind(graph, name, values)
         for name, values in outputs.items()
@@ -53,7 +56,7 @@ def _is_table(shape: Shape) -> bool:
     return rows >= max(_LEAST_CANDIDATES, 8 * columns) and columns > 4
 
 
-def _kind(graph: Graph, name: str, values: Any) -> Kind:
+def _kind(graph: Graph | None, name: str, values: Any) -> Kind:
     if not isinstance(values, np.ndarray) or values.dtype.kind != "f":
         return "selection"
     if _is_table(values.shape):
@@ -61,12 +64,17 @@ def _kind(graph: Graph, name: str, values: Any) -> Kind:
     widths = [side for side in values.shape[1:] if side > 1]
     if len(widths) != 1 or values.shape[_column_axis(values.shape)] == 1:
         return "other"
+    node = _last_computing_node(graph, name) if graph else None
+    if _SCORE_WORDS.search(name) or (node and "Softmax" in node.op_type):
+        return "class scores"
+    if EMBEDDING_WORDS.search(name) or widths[0] % _EMBEDDING_STEP == 0:
+        return "embedding"
+    ends_a_classifier = node and (is_layer(node) or node.op_type == "GlobalAveragePool")
+    return "class scores" if ends_a_classifier or not graph else "other"
+
+
+def _last_computing_node(graph: Graph, name: str) -> Node | None:
     node = graph.producers.get(name)
     while node and node.op_type in MOVING_TYPES | {"Add", "Cast"} and graph.operands(node):
         node = graph.producers.get(graph.operands(node)[0])
-    if _SCORE_WORDS.search(name) or (node and "Softmax" in node.op_type):
-        return "class scores"
-    if _EMBEDDING_WORDS.search(name) or widths[0] % _EMBEDDING_STEP == 0:
-        return "embedding"
-    ends_a_classifier = node and (is_layer(node) or node.op_type == "GlobalAveragePool")
-    return "class scores" if ends_a_classifier else "other"
+    return node

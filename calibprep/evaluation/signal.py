@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from calibprep.evaluation.output_kinds import Kind, as_columns, kinds_of
-from calibprep.models.graph import Graph
-from calibprep.runtimes.onnx_runtime import Outputs
+from calibprep.runtimes import Outputs
 from calibprep.system.arrays import Array
 
 _EXACT_DB = 200.0
@@ -31,7 +30,7 @@ class OutputFigures:
     cosine_similarity: float | None = None
 
 
-Comparison = dict[str, OutputFigures]
+Comparison = dict[str, OutputFigures]  # MOVED
 
 
 def decibels(signal: float, noise: float) -> float | None:
@@ -43,19 +42,67 @@ def decibels(signal: float, noise: float) -> float | None:
     return 10 * math.log10(signal / noise) if noise else _EXACT_DB
 
 
-def compare(graph: Graph, results: Iterable[tuple[Outputs, Outputs]]) -> Comparison:
-    """From each feed's float and quantized outputs. Only sums are kept of them."""
-    sums: dict[str, _Sums] = {}
+def compare(graph: Any, results: Iterable[tuple[Outputs, Outputs]]) -> Comparison:  # MOVED
+    signal = None
     for wanted, found in results:
-        sums = sums or {name: _Sums(kind) for name, kind in kinds_of(graph, wanted).items()}
-        for name, output in sums.items():
-            output.add(wanted[name], found[name])
-    return {name: output.figures() for name, output in sums.items()}
+        signal = signal or Signal(kinds_of(graph, wanted))
+        signal.add(wanted, found, 1)
+    return signal.figures() if signal else {}
 
 
-def worst_db(comparison: Mapping[str, OutputFigures]) -> float | None:
-    known = [f.column_snr_db for f in comparison.values() if f.column_snr_db is not None]
+def worst_db(outputs: Mapping[str, OutputFigures]) -> float | None:
+    known = [f.column_snr_db for f in outputs.values() if f.column_snr_db is not None]
     return min(known, default=None)
+
+
+class Signal:
+    """Sums over the two models' outputs, batch by batch."""
+
+    def __init__(self, kinds: Mapping[str, Kind]) -> None:
+        self._sums = {name: _Sums(kind) for name, kind in kinds.items()}
+        self.candidate_not_finite = 0  # samples, for which the reference is finite
+        self.reference_has_nan = False
+        self._reference, self._candidate = _Variation(), _Variation()
+
+    def add(self, reference: Outputs, candidate: Outputs, samples: int) -> None:
+        is_spoilt = np.zeros(samples, bool)
+        for name, sums in self._sums.items():
+            sums.add(reference[name], candidate[name])
+            wanted, found = (_not_finite(each[name], samples) for each in (reference, candidate))
+            is_spoilt |= found & ~wanted
+            self.reference_has_nan |= bool(wanted.any() and np.isnan(reference[name]).any())
+        self.candidate_not_finite += int(is_spoilt.sum())
+        self._reference.add(reference)
+        self._candidate.add(candidate)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the candidate alone gives the same for every batch."""
+        return self._reference.varies and not self._candidate.varies
+
+    def figures(self) -> dict[str, OutputFigures]:
+        return {name: sums.figures() for name, sums in self._sums.items()}
+
+
+def _not_finite(values: Any, samples: int) -> Array:
+    """For each sample."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or not values.size:
+        return np.zeros(samples, bool)
+    rows = samples if values.shape[:1] == (samples,) else 1
+    return np.broadcast_to(~np.isfinite(values).reshape(rows, -1).all(axis=1), samples)
+
+
+class _Variation:
+    def __init__(self) -> None:
+        self.varies = False
+        self._first: Outputs | None = None
+
+    def add(self, outputs: Outputs) -> None:
+        first = self._first = self._first or outputs
+        self.varies = self.varies or not all(
+            isinstance(values, np.ndarray) and np.array_equal(values, first[name])
+            for name, values in outputs.items()
+        )
 
 
 class _Sums:
@@ -63,34 +110,43 @@ class _Sums:
         self._kind = kind
         self._rows = self._agreed = 0
         self._cosines = 0.0
-        self._columns: Any = None  # each column's sum, sum of squares and sum of squared noise
+        # Each column's first value is taken off it, so that float32 can hold a small variance.
+        self._first_row: Any = None
+        self._columns: Any = 0  # each column's sum, sum of squares and sum of squared noise
 
-    def add(self, exact: Array, rough: Array) -> None:
-        if self._kind == "selection" or exact.shape != rough.shape:
+    def add(self, reference: Array, candidate: Array) -> None:
+        if self._kind == "selection" or reference.shape != candidate.shape:
             self._kind = "selection"
             return
-        if not exact.size:
+        if not reference.size:
             return
-        exact, rough = (as_columns(values).astype(np.float64) for values in (exact, rough))
-        if self._columns is not None and self._columns.shape[1] != exact.shape[1]:
-            self._kind = "selection"
-            return
+        dtype = np.promote_types(reference.dtype, np.float32)
         with np.errstate(all="ignore"):
-            sums = np.stack([part.sum(axis=0) for part in (exact, exact**2, (exact - rough) ** 2)])
-            self._columns = sums if self._columns is None else self._columns + sums
-            self._rows += len(exact)
-            if self._kind == "class scores":
-                self._agreed += int((exact.argmax(axis=1) == rough.argmax(axis=1)).sum())
-            if self._kind == "embedding":
-                lengths = np.linalg.norm(exact, axis=1) * np.linalg.norm(rough, axis=1)
-                self._cosines += float(np.nansum((exact * rough).sum(axis=1) / lengths))
+            self._add(*(as_columns(v).astype(dtype, copy=False) for v in (reference, candidate)))
+
+    def _add(self, reference: Array, candidate: Array) -> None:
+        if self._first_row is None:
+            self._first_row = reference[0].copy()
+        if len(self._first_row) != reference.shape[1]:
+            self._kind = "selection"
+            return
+        shifted, noise = reference - self._first_row, reference - candidate
+        squares = (np.einsum("ij,ij->j", part, part) for part in (shifted, noise))
+        self._columns += np.stack([shifted.sum(axis=0), *squares], dtype=np.float64)
+        self._rows += len(reference)
+        if self._kind == "class scores":
+            self._agreed += int((reference.argmax(axis=1) == candidate.argmax(axis=1)).sum())
+        if self._kind == "embedding":
+            lengths = np.linalg.norm(reference, axis=1) * np.linalg.norm(candidate, axis=1)
+            self._cosines += float(np.nansum((reference * candidate).sum(axis=1) / lengths))
 
     def figures(self) -> OutputFigures:
         if self._kind == "selection" or not self._rows:
             return OutputFigures(self._kind)
-        means, energies, noises = self._columns / self._rows
+        means, squares, noises = self._columns / self._rows
         with np.errstate(all="ignore"):
-            variances = energies - means**2
+            variances = squares - means**2
+            energies = variances + (means + self._first_row) ** 2
         varies = variances > 1e-10 * energies
         column_snr = None
         if varies.any() and self._rows >= _LEAST_ROWS:

@@ -1,50 +1,110 @@
-"""Says without labels whether a quantized model is sound. docs/accuracy.md has the evidence."""
+"""Whether an INT8 model is sound. docs/measurements.md has the evidence for the limits."""
 
 import math
+import os
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from calibprep.evaluation.output_kinds import Kind
-from calibprep.evaluation.signal import Comparison, OutputFigures
+from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.signal import OutputFigures, worst_db
+from calibprep.problems import Problem, StrPath, warning
 
 Verdict = Literal["sound", "cannot tell", "doubtful", "broken"]
 
-_BEST_TO_WORST: list[Verdict] = ["sound", "cannot tell", "doubtful", "broken"]
-
-
-class Thresholds(NamedTuple):
-    """Of `column_snr_db`."""
-
-    broken_below: float
-    sound_from: float
-    between: Verdict = "doubtful"
-
-
-# Most of a detector's rows are background, so it bears far more noise than a classifier.
-THRESHOLDS: dict[Kind, Thresholds] = {
-    "detections": Thresholds(1.5, 2.5),
-    "class scores": Thresholds(8, 15),
-    "embedding": Thresholds(5, 14),
-    "other": Thresholds(0, 20, between="cannot tell"),
-    "selection": Thresholds(-math.inf, math.inf, between="cannot tell"),
+MEANINGS: dict[Verdict, str] = {
+    "sound": "INT8 has kept the float model's accuracy.",
+    "doubtful": "INT8 may have lost accuracy.",
+    "broken": "INT8 has lost too much. Do not ship it.",
+    "cannot tell": "These samples give no evidence either way.",
 }
-# Pictures of one scene have outputs that hardly vary, so that any noise looks large beside them.
-_CONVINCING_AGREEMENT = 0.9
-_CONVINCING_COSINE = 0.98
+
+NOISY_BELOW_DB = 10.0  # of column SNR
+_NEGLIGIBLE_DB = 30.0  # of column SNR
+_NEGLIGIBLE_SQNR_DB = 60.0  # for an output with too few values to have a column SNR
+_LEAST_ANSWERED = 8  # samples, before their answers can clear a model
+_LEAST_LABELLED = 20  # samples, before their labels can decide
+_SMALL_LOSS, _LARGE_LOSS = 1.0, 2.0  # points
 
 
-def verdict_of(comparison: Comparison) -> Verdict:
-    """That of the worst output."""
-    return max(map(_of_output, comparison.values()), key=_BEST_TO_WORST.index)
+class Limits(NamedTuple):
+    """Of the harm to one kind of answer, which `agreement.Tally` explains."""
+
+    sound: float
+    broken: float
+    most_drift: float = math.inf  # of a sound model
+    doubtful_below_db: float = -math.inf  # of column SNR
 
 
-def _of_output(figures: OutputFigures) -> Verdict:
-    thresholds, score = THRESHOLDS[figures.kind], figures.column_snr_db
-    if score is None:
-        return "cannot tell"
-    if score >= thresholds.sound_from:
+class Evidence(NamedTuple):
+    """What the decoded answers show."""
+
+    harm: float
+    harm_error: float
+    drift: float
+    answered: int  # samples
+    limits: Limits
+
+
+def is_negligible(outputs: Mapping[str, OutputFigures]) -> bool:
+    """Whether the error is too small to matter, whatever the outputs mean."""
+
+    def is_clean(figures: OutputFigures) -> bool:
+        if figures.column_snr_db is not None:
+            return figures.column_snr_db >= _NEGLIGIBLE_DB
+        return figures.sqnr_db is not None and figures.sqnr_db >= _NEGLIGIBLE_SQNR_DB
+
+    return all(map(is_clean, outputs.values()))
+
+
+def by_answers(evidence: Evidence | None, outputs: Mapping[str, OutputFigures]) -> Verdict:
+    if evidence:
+        harm, limits = evidence.harm, evidence.limits
+        is_surely_harmed = evidence.answered > 1 and harm - 2 * evidence.harm_error > limits.sound
+        if harm > limits.broken and is_surely_harmed:
+            return "broken"
+        if harm > limits.sound:
+            return "doubtful"
+        if evidence.answered >= _LEAST_ANSWERED:
+            noise_db = worst_db(outputs)
+            is_noisy = noise_db is not None and noise_db < limits.doubtful_below_db
+            return "doubtful" if is_noisy or evidence.drift > limits.most_drift else "sound"
+    return "sound" if is_negligible(outputs) else "cannot tell"
+
+
+def with_labels(verdict: Verdict, labelled: Labelled) -> Verdict:
+    """The labels overrule the answers where their interval is narrow enough."""
+    if labelled.samples < _LEAST_LABELLED:
+        return verdict
+    least, most = labelled.interval
+    if least > _LARGE_LOSS:
+        return "broken"
+    if labelled.loss <= _SMALL_LOSS and most <= _LARGE_LOSS:
         return "sound"
-    if score >= thresholds.broken_below:
-        return thresholds.between
-    agrees = (figures.top1_agreement or 0) >= _CONVINCING_AGREEMENT
-    is_parallel = (figures.cosine_similarity or 0) >= _CONVINCING_COSINE
-    return "doubtful" if agrees or is_parallel else "broken"
+    if labelled.loss > _SMALL_LOSS and least > 0 and verdict != "broken":
+        return "doubtful"
+    return verdict
+
+
+def verdict_problems(verdict: Verdict, file: StrPath, remedy: str) -> list[Problem]:
+    if verdict == "broken":
+        message = "is BROKEN: its answers are far from the float model's"
+        return [warning("int8-broken", os.fspath(file), message, remedy)]
+    if verdict == "doubtful":
+        message = "is doubtful: it may have lost some accuracy"
+        return [warning("int8-doubtful", os.fspath(file), message, remedy)]
+    return []
+
+
+def verdict_of(outputs: Mapping[str, OutputFigures]) -> Verdict:  # MOVED, to Judge
+    limits = {"detections": (1.5, 2.5), "class scores": (8, 15), "embedding": (5, 14)}
+
+    def of(figures: OutputFigures) -> Verdict:
+        (low, high), score = limits.get(figures.kind, (0, 20)), figures.column_snr_db
+        if score is None or score >= high:
+            return "cannot tell" if score is None else "sound"
+        if score >= low:
+            return "doubtful" if figures.kind in limits else "cannot tell"
+        agrees = (figures.top1_agreement or 0) >= 0.9 or (figures.cosine_similarity or 0) >= 0.98
+        return "doubtful" if agrees else "broken"
+
+    return max(map(of, outputs.values()), key=["sound", "cannot tell", "doubtful", "broken"].index)

@@ -1,0 +1,325 @@
+"""How far the INT8 model's answers are the float model's. It needs no labels."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Embedding, Label, Mask, Points
+from calibprep.evaluation.boxes import iou
+from calibprep.evaluation.verdict import Evidence, Limits
+from calibprep.problems.wording import counted
+from calibprep.system.arrays import Array
+
+LEAST_SCORE = 0.05  # fainter boxes play no part in agreement
+
+_SAME_OBJECT_IOU = 0.5
+_SCORE_SLACK = 0.1  # a box that falls this little below the threshold is not lost
+_NEAR = 0.05  # of the input's longer side, for a point
+_LEAST_OF_A_CLASS = 5
+_MOST_CLASSES_NAMED = 3
+
+
+@dataclass
+class Tally:
+    """Of one sample, or of many.
+
+    `kept`, `missed` and `added` count answers, objects, pixels or points, and are for people.
+    `harm` over `weight` stands in for the accuracy that is lost, and decides the verdict.
+    `drift` over `weight` also grows with noise that has not yet changed an answer.
+    """
+
+    kept: float = 0
+    missed: float = 0
+    added: float = 0
+    weight: float = 0
+    harm: float = 0
+    drift: float = 0
+    by_class: dict[int, tuple[float, float]] = field(default_factory=dict)  # kept, and in all
+
+    @property
+    def found(self) -> float:
+        """By the float model."""
+        return self.kept + self.missed
+
+
+def _labels(reference: Label, candidate: Label, side: float) -> Tally:
+    is_same = reference.value == candidate.value
+    tally = Tally(kept=is_same, missed=not is_same, weight=1, harm=not is_same, drift=not is_same)
+    if isinstance(reference.value, int):
+        tally.by_class[reference.value] = (is_same, 1)
+    wanted, found = reference.probabilities, candidate.probabilities
+    if wanted is None or found is None or wanted.shape != found.shape:
+        return tally
+    tally.drift = min(1, float(np.abs(wanted - found).sum(axis=1).max()) / 2)
+    if not is_same:
+        # A change costs as much as the float model thought its own answer the likelier.
+        theirs = wanted[np.arange(len(wanted)), found.argmax(axis=1)]
+        tally.harm = float((wanted.max(axis=1) - theirs).max())
+    return tally
+
+
+def _boxes(reference: Boxes, candidate: Boxes, side: float) -> Tally:
+    wanted, found = (boxes.from_score(LEAST_SCORE).rows for boxes in (reference, candidate))
+    first, second, overlaps = _matched(wanted, found)
+    alone = [np.delete(rows, places, axis=0) for rows, places in ((wanted, first), (found, second))]
+    # One entry for each object that either model sees, with 0 for the model that does not.
+    wanted_scores = np.concatenate([wanted[first, 4], alone[0][:, 4], np.zeros(len(alone[1]))])
+    found_scores = np.concatenate([found[second, 4], np.zeros(len(alone[0])), alone[1][:, 4]])
+    classes = np.concatenate([wanted[first, 5], alone[0][:, 5], alone[1][:, 5]]).astype(int)
+    overlaps = np.pad(overlaps, (0, len(classes) - len(overlaps)))
+
+    threshold = reference.confident
+    is_wanted = wanted_scores >= threshold
+    is_kept = is_wanted & (found_scores >= threshold - _SCORE_SLACK)
+    is_added = (found_scores >= threshold) & (wanted_scores < threshold - _SCORE_SLACK)
+    higher, lower = np.maximum(wanted_scores, found_scores), np.minimum(wanted_scores, found_scores)
+    # Objects count by how sure a model is of them, so that no threshold makes a jump.
+    weights = ((higher - threshold) / (2 * _SCORE_SLACK) + 0.5).clip(0, 1) * higher
+    harm = float((weights * (1 - overlaps * lower / higher)).sum())
+    by_class = {
+        int(kind): (float(is_kept[classes == kind].sum()), float(count))
+        for kind, count in zip(*np.unique(classes[is_wanted], return_counts=True), strict=True)
+    }
+    kept, added = int(is_kept.sum()), int(is_added.sum())
+    missed = int(is_wanted.sum()) - kept
+    return Tally(kept, missed, added, float(weights.sum()), harm, harm, by_class)
+
+
+def _matched(wanted: Array, found: Array) -> tuple[list[int], list[int], Array]:
+    """The rows of each that show the same objects, and their IoU. Each box is used once."""
+    first, second = np.nonzero(wanted[:, 5:] == found[:, 5])
+    overlaps = iou(wanted[first], found[second])
+    likeness = overlaps * np.minimum(wanted[first, 4], found[second, 4])
+    order = np.argsort(-likeness, kind="stable")
+    partners: dict[int, int] = {}
+    taken, pairs = set(), []
+    for pair in order[overlaps[order] >= _SAME_OBJECT_IOU].tolist():
+        if first[pair] not in partners and second[pair] not in taken:
+            partners[first[pair]] = second[pair]
+            taken.add(second[pair])
+            pairs.append(pair)
+    return list(partners), list(partners.values()), overlaps[pairs]
+
+
+def _masks(reference: Mask, candidate: Mask, side: float) -> Tally:
+    wanted, found = reference.classes, candidate.classes
+    if wanted.shape != found.shape:
+        found = np.zeros_like(wanted)
+    areas, found_areas, shared = (_areas(part) for part in (wanted, found, found[wanted == found]))
+    tally = Tally()
+    for kind in (areas.keys() | found_areas.keys()) - {0}:
+        kept, area = shared.get(kind, 0), areas.get(kind, 0)
+        union = area + found_areas.get(kind, 0) - kept
+        tally.kept += kept
+        tally.missed += area - kept
+        tally.added += union - area
+        # By its side and not its area, so that the road does not hide the people on it.
+        weight = math.sqrt(union / wanted.size)
+        tally.weight += weight
+        tally.harm += weight * (1 - kept / union)
+        if area:
+            tally.by_class[kind] = (kept / union, 1)
+    tally.drift = tally.harm
+    return tally
+
+
+def _areas(classes: Array) -> dict[int, int]:
+    kinds, counts = np.unique(classes[classes != 0], return_counts=True)
+    return dict(zip(kinds.tolist(), counts.tolist(), strict=True))
+
+
+def _points(reference: Points, candidate: Points, side: float) -> Tally:
+    wanted, found = reference.points, candidate.points
+    if wanted.shape != found.shape:
+        count = max(len(wanted), len(found))
+        added = count - len(wanted)
+        return Tally(missed=len(wanted), added=added, weight=1, harm=1, drift=1)
+    if not len(wanted):
+        return Tally()
+    distances = np.linalg.norm(wanted - found, axis=1) / (_NEAR * side)
+    kept = int((distances <= 1).sum())
+    harm, drift = float(distances.clip(max=1).mean()), float(np.log1p(distances).mean())
+    return Tally(kept, len(wanted) - kept, weight=1, harm=harm, drift=drift)
+
+
+def _embeddings(reference: Embedding, candidate: Embedding, side: float) -> Tally:
+    wanted, found = reference.vector, candidate.vector
+    if not wanted.any():
+        return Tally()
+    lengths = np.linalg.norm(wanted) * np.linalg.norm(found)
+    is_comparable = wanted.shape == found.shape and 0 < lengths < math.inf
+    cosine = float(np.clip(wanted @ found / lengths, 0, 1)) if is_comparable else 0.0
+    return Tally(cosine, 1 - cosine, weight=1, harm=1 - cosine, drift=math.sqrt(1 - cosine))
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """Never 100% or 0% for what is only nearly so."""
+    share = part / whole
+    shown = round(100 * share)
+    if shown == 100 and share < 1:
+        return f"{math.floor(1000 * share) / 10}%"
+    return f"{math.ceil(1000 * share) / 10}%" if shown == 0 < share else f"{shown}%"
+
+
+class Measure(NamedTuple):
+    """How one kind of answer is compared, judged and put into words."""
+
+    tally: Callable[[Any, Any, float], Tally]  # also takes the input's longer side
+    limits: Limits
+    headline: str
+    change: str  # in one sample
+    classes: str = ""
+    error_weight: float = 1  # of what is missed or added. With a half, agreement is F1.
+
+
+_TEXTS = Measure(
+    _labels,
+    Limits(sound=0.015, broken=0.05),
+    "INT8 reads the same text as float in {kept} of {samples}.",
+    "reads {candidate!r} for {reference!r}",
+)
+_SCORED_CLASSES = Measure(
+    _labels,
+    Limits(sound=0.015, broken=0.05),
+    "INT8 gives the same class as float for {kept} of {samples}.",
+    "gives {candidate} for {reference}",
+    "{name} ({kept:.0f} of {count:.0f} kept)",
+)
+_BARE_LIMITS = Limits(sound=0.02, broken=0.15)
+MEASURES = {
+    "class": _SCORED_CLASSES,
+    "text": _TEXTS,
+    # A decode function's label comes without probabilities, so each change counts in full.
+    "bare class": _SCORED_CLASSES._replace(limits=_BARE_LIMITS),
+    "bare text": _TEXTS._replace(limits=_BARE_LIMITS),
+    "boxes": Measure(
+        _boxes,
+        Limits(sound=0.2, broken=0.35),
+        "INT8 finds {kept} of the objects that float finds in {samples}, and adds {added}.",
+        "misses {tally.missed:.0f} of {tally.found:.0f} objects, and adds {tally.added:.0f}",
+        "{name} ({kept:.0f} of {count:.0f} found)",
+        error_weight=0.5,
+    ),
+    "mask": Measure(
+        _masks,
+        Limits(sound=0.1, broken=0.22),
+        "INT8's masks overlap float's by {agreement} (IoU) in {samples}.",
+        "overlaps float's mask by {agreement}",
+        "{name} ({share} overlap)",
+    ),
+    "points": Measure(
+        _points,
+        Limits(sound=0.2, broken=0.5),
+        "INT8 puts {kept} of the points near float's, within 5% of the input, in {samples}.",
+        "moves {tally.missed:.0f} of {tally.found:.0f} points",
+    ),
+    "embedding": Measure(
+        _embeddings,
+        Limits(sound=0.02, broken=0.12, doubtful_below_db=14),
+        "INT8's embeddings have a mean cosine similarity of {mean:.3f} to float's in {samples}.",
+        "has a cosine similarity of {tally.kept:.3f}",
+    ),
+}
+
+
+def _measure_of(answer: Answer) -> Measure:
+    if not isinstance(answer, Label):
+        return MEASURES[type(answer).__name__.lower()]
+    kind = "text" if isinstance(answer.value, str) else "class"
+    return MEASURES[f"bare {kind}" if answer.probabilities is None else kind]
+
+
+class Agreement:
+    """The sums over the samples of a run."""
+
+    def __init__(self, first: Answer, size: tuple[int, int] | None) -> None:
+        self.measure = _measure_of(first)
+        self.total = Tally()
+        self._side = max(size) if size else None
+        self._harms: list[tuple[float, float]] = []  # each sample's, with its weight
+        self._classes: dict[int, Array] = defaultdict(lambda: np.zeros(2))
+        self._labels: set[int | str] = set()
+
+    def add(self, reference: Answer, candidate: Answer) -> Tally:
+        tally = self.measure.tally(reference, candidate, self._side or _extent(reference))
+        for name in ("kept", "missed", "added", "weight", "harm", "drift"):
+            setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
+        for kind, counts in tally.by_class.items():
+            self._classes[kind] += counts
+        self._harms.append((tally.harm, tally.weight))
+        if isinstance(reference, Label):
+            self._labels.add(reference.value)
+        return tally
+
+    def share(self, tally: Tally) -> float:
+        """From 0 to 1. Two models that both find nothing agree."""
+        errors = self.measure.error_weight * (tally.missed + tally.added)
+        return tally.kept / (tally.kept + errors) if errors else 1.0
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether the drift shows small changes, as that of bare labels does not."""
+        return self.total.weight > 0 and self.measure.limits is not _BARE_LIMITS
+
+    def evidence(self) -> Evidence:
+        harms, weights = np.array(self._harms, float).T
+        whole = self.total.weight or 1
+        harm = self.total.harm / whole
+        error = float(np.linalg.norm(harms - harm * weights)) / whole
+        # A model that has stopped working can give one label for every sample, too.
+        is_monotonous = len(self._labels) == 1 and not self.total.missed
+        answered = 1 if is_monotonous else int(np.count_nonzero(weights))
+        return Evidence(harm, error, self.total.drift / whole, answered, self.measure.limits)
+
+    def sentences(self, names: ClassNames) -> Iterator[str]:
+        total, samples = self.total, counted(len(self._harms), "sample")
+        if not total.found:
+            other = "but INT8 does" if total.added else "and neither does INT8"
+            yield f"The float model finds nothing in {samples}, {other}."
+            return
+        yield self.measure.headline.format(
+            kept=percent(total.kept, total.found),
+            added=percent(total.added, total.found),
+            agreement=percent(self.share(total)),
+            mean=self.share(total),
+            samples=samples,
+        )
+        if suffering := self._suffering(names):
+            yield f"It differs most on {', '.join(suffering)}."
+
+    def change(self, tally: Tally, reference: Answer, candidate: Answer, names: ClassNames) -> str:
+        """What INT8 does differently in one sample."""
+        labels = {
+            role: names.of(answer.value)
+            for role, answer in (("reference", reference), ("candidate", candidate))
+            if isinstance(answer, Label)
+        }
+        agreement = percent(self.share(tally))
+        return self.measure.change.format(tally=tally, agreement=agreement, **labels)
+
+    def _suffering(self, names: ClassNames) -> list[str]:
+        """The classes that lose most, of those that do worse than the whole."""
+        kept_in_all, count_in_all = sum(self._classes.values(), np.zeros(2))
+        behind = {
+            kind: (count * kept_in_all / count_in_all - kept) / math.sqrt(count)
+            for kind, (kept, count) in self._classes.items()
+            if count >= _LEAST_OF_A_CLASS
+        }
+        ranked = sorted((kind for kind in behind if behind[kind] > 1e-9), key=lambda k: -behind[k])
+        phrases = []
+        for kind in ranked[:_MOST_CLASSES_NAMED]:
+            kept, count = self._classes[kind]
+            facts = {"kept": kept, "count": count, "share": percent(kept, count)}
+            phrases.append(self.measure.classes.format(name=names.of(kind), **facts))
+        return phrases
+
+
+def _extent(answer: Answer) -> float:
+    """For a model that takes no picture, the points' own extent stands in for its side."""
+    if isinstance(answer, Points) and len(answer.points):
+        return float(np.ptp(answer.points, axis=0).max()) or 1.0
+    return 1.0

@@ -1,0 +1,214 @@
+"""Joins the two models' answers to a data set's labels, and scores them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label
+from calibprep.evaluation.batches import Origin
+from calibprep.evaluation.metrics import Labelled, mean_average_precision, share_right
+from calibprep.problems import DataError, Problem, warning
+from calibprep.problems.wording import counted
+from calibprep.sampling.regions import _upright_edges as upright_edges
+from calibprep.sources.source import ClassId, Truth
+from calibprep.system.arrays import Array
+
+_OF_NO_CLASS = -1
+
+
+class Answered(NamedTuple):
+    origin: Origin
+    reference: Answer
+    candidate: Answer
+
+
+class ClassMatch(NamedTuple):
+    """Which of the data set's classes each of the model's is."""
+
+    how: str
+    ids: dict[int, ClassId]
+
+
+class Scoring:
+    """Keeps the answers of the labelled samples. The other fields are filled by `score`."""
+
+    def __init__(self, truth: Truth, names: ClassNames, classes: int | None, data: str) -> None:
+        self._truth, self._classes, self._data = truth, classes, data
+        self._answered: list[Answered] = []
+        self.names = names  # the model's own, or else those that the labels give its classes
+        self.notes: list[str] = []
+        self.problems: list[Problem] = []
+
+    def add(self, origin: Origin, reference: Answer, candidate: Answer) -> None:
+        if origin.labelled_as is not None and isinstance(reference, Label | Boxes):
+            self._answered.append(Answered(origin, _lean(reference), _lean(candidate)))
+
+    def score(self) -> Labelled | None:
+        if not self._answered:
+            return None
+        whole = [each for each in self._answered if each.origin.region is None]
+        if not whole:
+            self._say_unused("are for whole photos, and the samples are tiles or boxes")
+            return None
+        is_detector = isinstance(whole[0].reference, Boxes)
+        labelled = self._boxes_scored(whole) if is_detector else self._labels_scored(whole)
+        if labelled and not labelled.is_meaningful:
+            message = (
+                f"the float model itself scores only {labelled.float:.1f} {labelled.metric}, "
+                "so the recipe or the classes do not fit it"
+            )
+            hint = "Check that these are the model's classes, and try `calibprep match`."
+            self.problems.append(warning("float-scores-low", self._data, message, hint))
+        return labelled
+
+    def _say_unused(self, reason: str, hint: str = "") -> None:
+        message = f"its labels {reason}, so they are not used"
+        self.problems.append(warning("labels-unused", self._data, message, hint))
+
+    def _labels_scored(self, answered: list[Answered]) -> Labelled | None:
+        labels = [(self._truth.label(str(each.origin.labelled_as)), each) for each in answered]
+        rows = [
+            (label, each.reference.value, each.candidate.value)
+            for label, each in labels
+            if label is not None
+            and isinstance(each.reference, Label)
+            and isinstance(each.candidate, Label)
+        ]
+        if not rows:
+            return None
+        wanted, *values = zip(*rows, strict=True)
+        if isinstance(values[0][0], str):
+            metric, wanted = "exact text", tuple(self._truth.classes[label] for label in wanted)
+            is_related = not set(wanted).isdisjoint(values[0])
+        else:
+            found = [[value] for value in values[0]]
+            match = self._best_match(found, [{label} for label in wanted])
+            metric, is_related = "top-1", self._folders_are_classes(match)
+            values = [tuple(map(match.ids.get, column)) for column in values]
+        if self._truth.kind == "folders" and not is_related:  # such as day/ and night/
+            self.notes.append("The folders do not fit the model's classes, so they are no labels.")
+            return None
+        if metric == "top-1":
+            self._adopt(match)
+        rights = ([a == b for a, b in zip(column, wanted, strict=True)] for column in values)
+        return share_right(metric, *rights)
+
+    def _folders_are_classes(self, match: ClassMatch) -> bool:
+        count = len(self._truth.classes)
+        return match.how != "by order" or (self._classes or len(self.names) or count) == count
+
+    def _boxes_scored(self, answered: list[Answered]) -> Labelled | None:
+        if not (placed := [each for each in answered if each.origin.placement]):
+            if any(self._truth.objects(str(each.origin.labelled_as)) for each in answered):
+                hint = "Give the photos with a recipe, which says where each lies in the input."
+                self._say_unused("cannot be placed in these samples", hint)
+            return None
+        order = list(self._truth.classes)
+        places = {class_id: place for place, class_id in enumerate(order)}
+        photos = list(self._with_objects(placed, places))
+        if not any((objects[:, 4] == 0).any() for _, objects in photos):
+            return None
+        truth = [objects for _, objects in photos]
+        confident = [_confident_classes(each.reference) for each, _ in photos]
+        match = self._best_match(confident, [{order[int(k)] for k in o[:, 5]} for o in truth])
+        self._adopt(match)
+        to_place = {index: places[class_id] for index, class_id in match.ids.items()}
+        reference = [_in_photo(each.reference, each.origin, to_place) for each, _ in photos]
+        candidate = [_in_photo(each.candidate, each.origin, to_place) for each, _ in photos]
+        return mean_average_precision(truth, reference, candidate)
+
+    def _with_objects(
+        self, answered: list[Answered], places: dict[ClassId, int]
+    ) -> Iterator[tuple[Answered, Array]]:
+        """Each labelled sample with its objects: corners, whether it is a crowd, and class."""
+        for each in answered:
+            origin = each.origin
+            assert origin.placement and origin.labelled_as
+            size = origin.placement.source_width, origin.placement.source_height
+            objects = self._truth.objects(origin.labelled_as)
+            try:
+                rows = [
+                    (*upright_edges(one.box, size, 1), one.is_crowd, places[one.class_id])
+                    for one in objects or ()
+                ]
+            except DataError as cause:
+                fault = cause.problem
+                message = f"{fault.message}, so it is left out of the score"
+                self.problems.append(warning("labels-unused", origin.source, message, fault.hint))
+                continue
+            if objects is not None:
+                yield each, np.array(rows, np.float64).reshape(-1, 6)
+
+    def _best_match(self, found: Sequence[list[int]], present: list[set[ClassId]]) -> ClassMatch:
+        """The likeliest, unless the float model's answers fit another far better."""
+
+        def hits(match: ClassMatch) -> int:
+            photos = zip(found, present, strict=True)
+            return sum(match.ids.get(index) in ids for indices, ids in photos for index in indices)
+
+        matches = list(class_matches(self._truth, self.names, self._classes))
+        best = max(matches, key=hits)
+        answers = sum(map(len, found))
+        is_convincing = hits(best) > max(1.5 * hits(matches[0]) + 2, 0.2 * answers)
+        return best if is_convincing else matches[0]
+
+    def _adopt(self, match: ClassMatch) -> None:
+        self.notes.append(f"The model's classes are matched to the labels {match.how}.")
+        named = {index: self._truth.classes[class_id] for index, class_id in match.ids.items()}
+        worded = {index: name for index, name in named.items() if not name.isdecimal()}
+        self.names = ClassNames(worded | self.names)
+
+
+def class_matches(truth: Truth, names: ClassNames, classes: int | None) -> Iterator[ClassMatch]:
+    """The usual ways in which a model numbers a data set's classes, the likeliest first."""
+    ids = list(truth.classes)
+    by_name = {_plain(name): class_id for class_id, name in truth.classes.items()}
+    named = {n: by_name[_plain(name)] for n, name in names.items() if _plain(name) in by_name}
+    if 2 * len(named) > min(len(names), len(ids)):
+        yield ClassMatch("by name", named)
+    in_order = ClassMatch("by order", dict(enumerate(ids)))
+    numbers = {class_id: class_id for class_id in ids if isinstance(class_id, int)}
+    by_number = ClassMatch("by their numbers", dict(numbers))
+    if numbers == in_order.ids:
+        are_numbers = all(name.isdecimal() for name in truth.classes.values())
+        yield by_number if are_numbers else in_order
+    elif classes in (None, len(ids)):
+        yield from (in_order, by_number)
+    else:
+        yield from (by_number, in_order)
+    yield ClassMatch("by order, after a class for the background", dict(enumerate(ids, 1)))
+    yield ClassMatch("by order, from the labels' second class on", dict(enumerate(ids[1:])))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+
+def _lean(answer: Answer) -> Answer:
+    return Label(answer.value) if isinstance(answer, Label) else answer
+
+
+def _confident_classes(boxes: Answer) -> list[int]:
+    assert isinstance(boxes, Boxes)
+    return [int(kind) for kind in boxes.from_score(boxes.confident).rows[:, 5]]
+
+
+def _in_photo(boxes: Answer, origin: Origin, to_place: dict[int, int]) -> Array:
+    assert isinstance(boxes, Boxes)
+    rows = boxes.rows.copy()
+    rows[:, :4] = origin.to_photo(rows[:, :4])
+    rows[:, 5] = [to_place.get(kind, _OF_NO_CLASS) for kind in rows[:, 5].astype(int).tolist()]
+    return rows
+
+
+def sentence(labelled: Labelled) -> str:
+    low, high = labelled.interval
+    change = "loses" if labelled.loss >= 0 else "gains"
+    scores = f"{labelled.metric} is {labelled.float:.1f} in float and {labelled.int8:.1f} in INT8"
+    text = (
+        f"On {counted(labelled.samples, 'labelled sample')}, {scores}. INT8 {change} "
+        f"{abs(labelled.loss):.1f} points (95% interval of the loss: {low:.1f} to {high:.1f})"
+    )
+    return f"{text}, which may be chance." if low < 0 < high and labelled.loss else f"{text}."
