@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibprep.evaluation.signal import decibels
-from calibprep.models.graph import Graph, Node, copy_of, onnx
+from calibprep.models.graph import LAYER_TYPES, Graph, Node, copy_of, onnx
 from calibprep.runtimes.onnx_runtime import SIMULATED, UNSATURATED, Session
 from calibprep.runtimes.runner import Feed
 
@@ -110,8 +110,10 @@ def _pair(layer: Node, reference: Graph, candidate: Graph) -> tuple[_Tensor, _Te
     node = merged if merged and merged.op_type in _CLAMPING_TYPES else nodes[-1]
     # A Relu may be left to the rounding after the layer, whose range starts at zero.
     maker = candidate.producers[counterpart.name]
-    if node.op_type in _CLAMPING_TYPES and maker.op_type != node.op_type:
-        counterpart = _integers(candidate.only_reader(counterpart.name)) or counterpart
+    is_unclamped = node.op_type in _CLAMPING_TYPES and maker.op_type in LAYER_TYPES
+    reader = candidate.only_reader(counterpart.name)
+    if is_unclamped and reader and reader.op_type == "QuantizeLinear":
+        counterpart = _integers(reader) or counterpart
     return _Tensor(node.output[0]), counterpart
 
 
