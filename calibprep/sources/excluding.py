@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 
 from calibprep.problems import Problem, warning
-from calibprep.sources.locating import composed
-from calibprep.sources.source import Source
+from calibprep.sources.source import Source, composed
 
 
 class Exclusion:

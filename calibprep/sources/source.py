@@ -1,6 +1,8 @@
 """The one interface to where images come from: names and bytes, no pixels."""
 
-from collections.abc import Callable, Collection, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -18,6 +20,9 @@ _SYSTEM_FOLDERS = frozenset(
     {"__MACOSX", "@eaDir", "#recycle", "#snapshot", "@Recycle", "@Recently-Snapshot"}
     | {"$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information", "lost+found"}
 )
+
+
+ClassId = int | str  # a text only in COCO files that have such ids
 
 
 class Narrowing(NamedTuple):
@@ -43,9 +48,6 @@ class Box(NamedTuple):
     label: str
     # The width and height of the picture that the numbers refer to, if the labels say.
     frame: tuple[float, float] | None
-
-
-ClassId = int | str  # a text only in COCO files that have such ids
 
 
 class AnnotatedObject(NamedTuple):
@@ -141,3 +143,25 @@ def is_hidden(part: str) -> bool:
 
 def is_visible(name: str) -> bool:
     return not any(is_hidden(part) for part in name.split("/") if part not in (".", ".."))
+
+
+def path_parts(path: str) -> list[str]:
+    return [part for part in re.split(r"[\\/]|\?d=", path) if part not in ("", ".", "..")]
+
+
+def unused_label(label: str, *taken: Container[str]) -> str:
+    """A name for a file that was not found, which no other file has."""
+    name, number = label, 1
+    while any(name in names for names in taken):
+        number += 1
+        name = f"{label} ({number})"
+    return name
+
+
+def composed(text: str) -> str:
+    """One spelling: macOS splits accents off, and an ASCII locale leaves UTF-8 as escapes."""
+    if text.isascii():
+        return text
+    with suppress(UnicodeError):
+        text = text.encode(errors="surrogateescape").decode()
+    return unicodedata.normalize("NFC", text)

@@ -169,7 +169,12 @@ def test_force_spares_a_set_that_the_source_links_into(photos, source):
 
 
 @pytest.mark.parametrize(
-    "box", [{"bbox": [20, 15, 10, 8, 45]}, {"bbox": [10, 10, 30, 25], "bbox_mode": 0}]
+    "box",
+    [
+        {"bbox": [20, 15, 10, 8, 45]},
+        {"bbox": [10, 10, 30, 25], "bbox_mode": 0},
+        {"bbox": [20, 15, 10, 8], "rotation": 0.5},
+    ],
 )
 def test_boxes_of_another_form_are_not_taken_for_cocos(box):
     write_coco([box])
@@ -177,3 +182,52 @@ def test_boxes_of_another_form_are_not_taken_for_cocos(box):
         boxes_of("d", "a.jpg")
     write_coco([{"bbox": [10, 10, 20, 15], "bbox_mode": 1}])
     assert boxes_of("d", "a.jpg")[0][:4] == (10, 10, 20, 15)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "expected"),
+    [
+        (0, (10, 10, 20, 6)),
+        (None, (10, 10, 20, 6)),
+        (180, (10, 10, 20, 6)),
+        (90, (17, 3, 6, 20)),
+        ("270.0", (17, 3, 6, 20)),
+        (-36.869898, (10.2, 4.6, 19.6, 16.8)),  # the angle of a 3-4-5 triangle
+    ],
+)
+def test_a_box_that_cvat_turned_gives_the_box_around_it(degrees, expected):
+    write_coco([{"bbox": [10, 10, 20, 6], "attributes": {"occluded": False, "rotation": degrees}}])
+    assert boxes_of("d", "a.jpg")[0][:4] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"bbox": [0.2, 0.25, 0.5, 0.4]},
+        {"bbox": [0, -0.01, 1.02, "0.5"]},
+        {"segmentation": [[0.1, 0.1, 0.9, 0.1, 0.5, 0.8]]},
+    ],
+)
+def test_coco_boxes_in_fractions_are_called_that(shape):
+    write_coco([{"bbox": [0, 0, 1, 1]}, shape], width=40, height=30)
+    with pytest.raises(cp.CalibprepError, match=r"instances\.json: .* fractions of the image"):
+        boxes_of("d", "a.jpg")
+    assert open_sources("d", Narrowing(needs_classes=True)).names == ["a.jpg"]
+    write_coco([shape, {"bbox": [5, 5, 20, 10]}])
+    assert len(boxes_of("d", "a.jpg")) == 2
+
+
+@pytest.mark.parametrize("missing", ["-1", "-1.0", "0", "-0.000976"])
+@pytest.mark.parametrize("points", [".3 .3 .5 .3 .4 .5 .3 .7 .5 .7", ".3 .3 .9 .9", None])
+def test_faces_without_points_give_their_boxes(missing, points):
+    save(picture(0), "d/a.jpg")
+    unseen = " ".join([missing] * len(points.split()) if points else [missing] * 15)
+    lines = [f"0 .4 .5 .4 .6 {rest}" for rest in (points or "", unseen, unseen)]
+    Path("d/a.txt").write_text("\n".join(lines))
+    assert boxes_of("d", "a.jpg") == 3 * [(0.2, 0.2, 0.4, 0.6, "0", (1, 1))]
+
+
+def test_a_polygon_that_leaves_the_image_stays_a_polygon():
+    save(picture(0), "d/a.jpg")
+    Path("d/a.txt").write_text("0 .5 .1 .5 .6 -0.02 .6 -0.02 -0.01 .2 0")
+    assert boxes_of("d", "a.jpg")[0][:4] == (-0.02, -0.01, 0.52, 0.61)

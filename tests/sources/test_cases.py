@@ -13,6 +13,7 @@ from PIL import Image
 from calibprep.cli import run
 
 P0_TO_P2 = ["p0.jpg", "p1.jpg", "p2.jpg"]
+PARTS = ["p0_parts_1.png", "p1_parts_1.png", "p2_parts_1.png"]
 ON_ARM = platform.machine() == "aarch64"
 RED, GREEN = (200, 40, 40), (40, 200, 40)
 
@@ -29,9 +30,9 @@ EXPECTED = {
     "hf-rtdetr-do-pad": (0, "", P0_TO_P2),
     "list-boxes": (0, "", P0_TO_P2),
     "list-csv-names": (0, "", P0_TO_P2),
-    "masks-labelme-label-png": (0, "label.png", ["img.png", "img.png"]),
+    "masks-labelme-label-png": (0, "label.png", 2 * ["img.png"] + 2 * ["label_viz.png"]),
     "masks-labelme-voc-drawn": (0, "AnnotationsVisualization", P0_TO_P2),
-    "masks-seg-suffix": (0, "masks-ignored", P0_TO_P2),
+    "masks-seg-suffix": (0, "masks-ignored", sorted(P0_TO_P2 + PARTS)),
     "match-arm-opencv": (0, "at most 0.000" if ON_ARM else "differs by up to 1 pixel level", None),
     "message-darknet-data": (0, "", P0_TO_P2),
     "message-inferserver": (2, "nvinferserver", None),
@@ -73,7 +74,8 @@ FURTHER = {
         width=40, height=24, fit="stretch", scale=1 / 255, mean=[0] * 3
     ),
     "list-csv-names": lambda said: "missing-file" not in said,
-    "masks-labelme-label-png": lambda said: "_viz.png" in said,
+    "masks-labelme-label-png": lambda said: "*_viz.png" in said.partition("--exclude")[2],
+    "masks-seg-suffix": lambda said: "*_parts_*.png" in said.partition("--exclude")[2],
     "masks-labelme-voc-drawn": lambda said: all("JPEGImages/" in n for n in sources_of("out")),
     "match-arm-opencv": lambda said: "preset  ultralytics" in said and "320x320" in said,
     "message-inferserver": lambda said: "JSON" not in said,

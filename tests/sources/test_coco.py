@@ -236,3 +236,14 @@ def test_annotations_are_found_among_thousands_of_files():
     for number in range(2500):
         Path(f"d/{number}.txt").touch()
     assert taken() == ["a"]
+
+
+@pytest.mark.parametrize("folders", [("normal_images", "with_mask"), ("images", "masks")])
+def test_a_folder_that_the_annotations_name_is_never_taken_for_masks(folders):
+    names = [f"{folder}/1.jpg" for folder in folders]
+    for seed, name in enumerate(names):
+        save(picture(seed), f"faces/{name}")
+    images = [{"id": id, "file_name": name} for id, name in enumerate(names)]
+    Path("faces/instances.json").write_text(json.dumps({"images": images}))
+    cp.build("faces", "set", cp.Recipe(width=8, height=8))
+    assert sorted(sources_of("set")) == names

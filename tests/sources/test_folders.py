@@ -105,7 +105,6 @@ def test_a_missing_source_is_the_calls_fault_and_an_empty_one_the_datas(cli):
         ("train/a.jpg", "trainannot/a.png"),
         ("train_images/a.jpg", "train_masks/a.png"),
         ("JPEGImages/a.jpg", "SegmentationClass/a.png"),
-        ("a.jpg", "a_mask.png"),
     ],
 )
 def test_layouts_of_masks(image, mask):

@@ -1,13 +1,18 @@
-"""Masks, depth maps and marked copies stay out, and class folders lose nothing."""
+"""Proven masks stay out, what may be one gets a warning, and photos lose nothing."""
 
 import re
 import shlex
 import shutil
+import tempfile
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from drawing import codes, picture, save
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from PIL import Image
 
 import calibprep as cp
 from calibprep.sources import Narrowing, open_sources
@@ -47,21 +52,23 @@ def opened(source="in", **options):
     return found
 
 
+def suggested(problem):
+    return shlex.split(re.search(r"--exclude .*(?=\.$)", problem.hint)[0])[1::2]
+
+
 @pytest.mark.parametrize(
     "files",
     [
-        {"{}.jpg": photo, "{}_seg.png": mask, "{}_parts_1.png": mask},
-        {"{}.jpg": photo, "{}.png": mask},
-        {"{}.jpg": photo, "{}-x.png": mask},
-        {"t/image_2/{}_10.png": photo, "t/semantic_rgb/{}_10.png": mask, "t/d/{}_10.png": depth},
-        {"RGB/{}.png": photo, "Depth/{}.png": depth, "GT/COLOR/{}.png": mask},
-        {"{}/img.png": photo, "{}/label.png": mask, "{}/label_viz.png": drawn_on},
-        {"JPEGImages/{}.jpg": photo, "Shown/{}.jpg": drawn_on},
-        {"frame-{}.color.png": photo, "frame-{}.depth.png": depth},
-        {"rgb_{}.png": photo, "depth_{}.png": depth},
-        {"left/a/{}_leftImg8bit.png": photo, "gtFine/a/{}_gtFine_color.png": mask},
-        {"x/leftImg8bit/a/{}_leftImg8bit.png": photo, "y/gtFine/a/{}_gtFine_color.png": mask},
+        {"{}.jpg": photo, "{}_seg.png": mask},
+        {"{}.jpg": photo, "Mask-{}.bmp": mask},
+        {"t/image_2/{}_10.png": photo, "t/semantic_rgb/{}_10.png": mask},
+        {"RGB/{}.png": photo, "GT/COLOR/{}.png": mask},
+        {"{}/img.png": photo, "{}/label.png": mask},
         {"photos/images/{}.jpg": photo, "more/deep/masks/{}.png": mask},
+        {"segmentation/{}.jpg": photo, "segmentation/{}_labelIds.png": mask},
+        {"leftImg8bit/a/{}_leftImg8bit.png": photo, "gtFine/a/{}_gtFine_color.png": mask},
+        {"JPEGImages/{}.jpg": photo, "AnnotationsVisualization/{}.jpg": drawn_on},
+        {"{}/images/a.png": photo, "{}/masks/b.png": mask},
     ],
     ids=lambda files: " ".join(files),
 )
@@ -74,8 +81,9 @@ def test_what_is_made_from_the_photos_stays_out(files, stems):
 
 
 def test_an_archive_is_judged_as_its_folder():
-    lay_out({"{}.jpg": photo, "{}-x.png": mask})
+    lay_out({"{}.jpg": photo, "{}-mask.png": mask})
     assert sorted(opened(shutil.make_archive("a", "gztar", "in")).names) == sorted(opened().names)
+    assert len(opened().names) == 3
 
 
 @pytest.mark.parametrize(
@@ -87,6 +95,23 @@ def test_an_archive_is_judged_as_its_folder():
         {"a/{}.jpg": photo, "shown/{}.jpg": lambda seed: photo(seed) // 2 + np.uint8([99, 0, 0])},
         {"a/{}.jpg": photo, "a_out/{}.jpg": drawn_on},
         {"{}.jpg": photo, "{} out.jpg": drawn_on},
+        {"{}.jpg": photo, "{}_parts_1.png": mask},
+        {"{}.jpg": photo, "{}.png": mask},
+        {"segmentation/{}.jpg": photo, "segmentation/{}.png": mask},
+        {"{}.jpg": photo, "{}-x.png": mask},
+        {"t/image_2/{}_10.png": photo, "t/d/{}_10.png": depth},
+        {"RGB/{}.png": photo, "Depth/{}.png": depth},
+        {"{}/img.png": photo, "{}/label_viz.png": drawn_on},
+        {"JPEGImages/{}.jpg": photo, "Shown/{}.jpg": drawn_on},
+        {"frame-{}.color.png": photo, "frame-{}.depth.png": depth},
+        {"rgb_{}.png": photo, "depth_{}.png": depth},
+        {"left/a/{}_leftImg8bit.png": photo, "gtFine/a/{}_gtFine_color.png": mask},
+        {"x/leftImg8bit/a/{}_leftImg8bit.png": photo, "y/gtFine/a/{}_gtFine_color.png": mask},
+        # Each lacks one proof: the name, the content, the size or the stem.
+        {"bare/{}.png": photo, "with_mask/{}.png": mask},
+        {"{}.jpg": photo, "{}_mask.png": drawn_on},
+        {"{}.jpg": photo, "{}_mask.png": lambda seed: mask(seed)[:-1]},
+        {"cat_{}.jpg": photo, "mask_{}.png": mask},
     ],
     ids=lambda files: " ".join(files),
 )
@@ -94,8 +119,7 @@ def test_what_is_unclear_is_kept_until_the_suggested_exclude_is_given(files):
     lay_out(files)
     (problem,) = (source := opened()).warnings
     assert (problem.code, len(source.names)) == ("maybe-masks", 6)
-    patterns = shlex.split(re.search(r"--exclude (.*)\.$", problem.hint)[1])
-    source = opened(exclude=patterns)
+    source = opened(exclude=suggested(problem))
     assert source.warnings == []
     assert sorted(source.names) == [next(iter(files)).format(f"000{n}") for n in (1, 2, 3)]
 
@@ -109,6 +133,10 @@ def test_what_is_unclear_is_kept_until_the_suggested_exclude_is_given(files):
         {"circle/{}.png": mask, "square/{}.png": lambda seed: mask(seed + 100)},
         {"cat_{}.jpg": photo, "mask_{}.jpg": other_photo},
         {"{}.jpg": photo, "{}_2.jpg": other_photo},
+        {"{}.jpg": photo, "{}_mask.png": other_photo},
+        {"normal_images/{}.jpg": photo, "with_mask/{}.jpg": other_photo},
+        {"train/{}.jpg": photo, "mask/{}.jpg": other_photo},
+        {"images/{}.jpg": photo, "labels/wine-{}.jpg": other_photo},
         {"image_2/{}.png": photo, "image_3/{}.png": lambda seed: np.roll(photo(seed), 9, axis=1)},
     ],
     ids=lambda files: " ".join(files),
@@ -117,6 +145,81 @@ def test_photos_that_are_numbered_alike_lose_nothing(files):
     lay_out(files)
     source = opened()
     assert len(source.names) == 6 and source.warnings == []
+
+
+def test_several_doubts_make_one_warning_beside_what_is_proven():
+    lay_out({"{}.jpg": photo, "{}_seg.png": mask, "{}_depth.png": depth, "{}-x.png": mask})
+    source = opened()
+    assert [problem.code for problem in source.warnings] == ["masks-ignored", "maybe-masks"]
+    assert len(source.names) == 9
+    assert suggested(source.warnings[1]) == ["*_depth.png", "*-x.png"]
+
+
+@pytest.mark.parametrize("count", [4, 100])
+def test_a_photo_among_masks_and_a_mask_without_a_photo_stay(count):
+    for number in range(count):
+        save(photo(0), f"in/{number}.jpg")
+        save(mask(0) if number != 3 else other_photo(0), f"in/{number}_mask.png")
+    save(mask(0), "in/lone_mask.png")
+    assert {name for name in opened().names if "mask" in name} == {"3_mask.png", "lone_mask.png"}
+
+
+def on_white(seed):
+    pixels = np.full((120, 160, 3), 255, np.uint8)
+    pixels[50:64, 70:90] = photo(seed)[:14, :20, :1]
+    return pixels
+
+
+PHOTOS = [
+    photo,
+    drawn_on,
+    on_white,
+    lambda seed: photo(seed)[..., 0],
+    lambda seed: np.random.default_rng(seed).integers(0, 4, (120, 160), np.uint8),  # at night
+    lambda seed: photo(seed)[..., 0].astype(np.uint16) + 7000,  # thermal
+]
+WORDS = (
+    "images image img rgb train mask masks label labels gt seg parts depth normals flow viz "
+    "with missing cartoons thermal annotations semantic boxes 1 2"
+).split()
+PLACES = st.builds(str.join, st.sampled_from("_-. "), st.lists(st.sampled_from(WORDS), max_size=2))
+
+
+def is_a_layout(folders):
+    """Such as masks beside images, and train_labels beside train."""
+    masks, images = "(masks?|labels?|gt|annotations)", "(images?|img)"
+    names = " ".join(f"<{name}>" for name in folders)
+    pairs = [("", images), ("train_", "train"), *((f"{w}_", f"{w}_{images}") for w in WORDS)]
+    return any(re.search(f"<{a}{masks}>", names) and re.search(f"<{b}>", names) for a, b in pairs)
+
+
+@given(st.lists(st.tuples(PLACES, PLACES, PLACES, st.sampled_from(PHOTOS)), min_size=2, max_size=4))
+def test_photos_lose_nothing_whatever_they_are_called(groups):
+    assume(not is_a_layout(folder for folder, *_ in groups))
+    with tempfile.TemporaryDirectory() as root:
+        for folder, start, end, draw in groups:
+            for number in (1, 2):
+                file = "_".join(filter(None, [start, f"00{number}", end]))
+                save(draw(number), Path(root, folder, f"{file}.png"), compress_level=0)
+        source = opened(root)
+        assert len(source.names) == len(list(Path(root).rglob("*.png")))
+    assert [problem.code for problem in source.warnings] in ([], ["maybe-masks"])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pycocotools' own
+def test_real_photos_stay_and_their_real_masks_go(data):
+    from pycocotools.coco import COCO
+
+    coco = COCO(data / "coco/annotations/instances.json")
+    Path("in").mkdir()
+    images = [image for image in coco.imgs.values() if coco.imgToAnns[image["id"]]][:30]
+    for number, image in enumerate(images):
+        shutil.copy(data / "coco/images" / image["file_name"], f"in/{number}.jpg")
+        Image.open(f"in/{number}.jpg").convert("L").save(f"in/{number}_gt.bmp")
+        objects = [coco.annToMask(a) * a["category_id"] for a in coco.imgToAnns[image["id"]]]
+        save(np.max(objects, axis=0).astype(np.uint8), f"in/{number}_label.png")
+    names = opened().names
+    assert len(names) == 60 and not any("label" in name for name in names)
 
 
 @pytest.mark.parametrize(

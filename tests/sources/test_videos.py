@@ -98,3 +98,18 @@ def test_an_old_pyav_is_refused(monkeypatch):
     monkeypatch.setattr(av, "__version__", "16.1.0")
     with pytest.raises(cp.CalibprepError, match=r"wrong colours.*av>=17"):
         cp.build("clip.mp4", "set", SMALL)
+
+
+@pytest.mark.parametrize(
+    ("container", "name"), [("mp4", "a.mp4"), ("matroska", "a.mkv"), ("avi", "a.avi")]
+)
+@pytest.mark.parametrize("is_of_track", [False, True])
+def test_a_title_in_another_encoding_does_no_harm(container, name, is_of_track):
+    def entitle(track):
+        (track if is_of_track else track.container).metadata["title"] = "CafX de nuit"
+
+    write_clip(name, container, prepare=entitle)
+    written = Path(name).read_bytes()
+    assert b"CafX" in written
+    Path(name).write_bytes(written.replace(b"CafX", "Caf\xe9".encode("cp1252")))
+    assert cp.build(name, "set", SMALL).count == 4

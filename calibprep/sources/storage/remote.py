@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from calibprep.problems import CalibprepError, DataError, UsageError
-from calibprep.sources.kinds import kind_by_name
 from calibprep.sources.source import is_visible
-from calibprep.sources.spool import Scratch
-from calibprep.sources.tree import Packed
+from calibprep.sources.storage.kinds import kind_by_name
+from calibprep.sources.storage.spool import Scratch
+from calibprep.sources.storage.tree import Packed
 from calibprep.system.extras import install_hint, require
 from calibprep.system.files import Opened
 

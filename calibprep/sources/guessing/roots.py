@@ -1,4 +1,4 @@
-"""Recognises a data set's root by the annotation files in it."""
+"""Recognises a data set's root by the annotation files in it, and finds their images' folder."""
 
 import os
 import posixpath
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from calibprep.problems import Problem, warning
 from calibprep.problems.wording import some
-from calibprep.sources.layout import choose_split, split_kind
-from calibprep.sources.source import Narrowing, is_hidden
-from calibprep.sources.tree import Listing, Tree, head_of
+from calibprep.sources.guessing.layout import choose_split, split_kind
+from calibprep.sources.source import Narrowing, is_hidden, path_parts
+from calibprep.sources.storage.tree import Listing, Tree, head_of
 
 YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
 _KINDS = re.compile(
@@ -105,3 +105,25 @@ def _looks_like_coco(tree: Tree, file: Path) -> bool:
         return b'"file_name"' in text or b'"coco_url"' in text
     # In a large file, the annotations may come before the images.
     return len(head) == _HEAD_BYTES and b'"annotations"' in text and b'"image_id"' in text
+
+
+def likely_image_roots(tree: Tree, file: Path, first_path: str) -> list[Path]:
+    """The folders in which a COCO file's paths may start, the likeliest first."""
+    folder = Path(os.path.abspath(file)).parent
+    top = folder.parent if folder.name.lower() == "annotations" else folder
+    split = split_of_annotations(file)
+    # A split's own folder comes first: other splits can hold other images under the same names.
+    roots = [*_split_folders(tree, top, split), *_split_folders(tree, top / "images", split)]
+    roots += [top / "images", top / "data", top]
+    if len(parts := path_parts(first_path)) > 1:
+        roots.sort(key=lambda root: not tree.is_file(root.joinpath(*parts)))
+    return list(filter(tree.is_folder, roots))
+
+
+def _split_folders(tree: Tree, parent: Path, split: str) -> list[Path]:
+    """For val.json, the folder may be called valid or val2017."""
+    kind = split_kind(split)
+    if not kind or tree.is_folder(parent / split):
+        return [parent / split]
+    alike = [name for name in tree.entries(parent) if split_kind(name) == kind]
+    return [parent / alike[0]] if len(alike) == 1 else []

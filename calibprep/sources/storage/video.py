@@ -12,7 +12,7 @@ from typing import IO, Any
 from calibprep.formats import ppm
 from calibprep.problems import DataError, Problem, UsageError, reading, warning
 from calibprep.sources.source import Source
-from calibprep.sources.spool import Spool
+from calibprep.sources.storage.spool import Spool
 from calibprep.system.arrays import Array
 from calibprep.system.extras import require
 
@@ -112,7 +112,10 @@ class _Video:
                 kind = "mjpeg" if file.read(64).lstrip().startswith(_MOTION_JPEG) else None
                 file.seek(0)
                 options = {"format_whitelist": _CONTAINERS}
-                with self._av.open(file, "r", kind, options=options) as container:
+                # A title or a camera's name may be in any encoding.
+                with self._av.open(
+                    file, "r", kind, options=options, metadata_errors="replace"
+                ) as container:
                     yield container, container.streams.video[0]
             except MemoryError:
                 raise

@@ -10,16 +10,17 @@ from calibprep.problems.wording import nearest, some
 from calibprep.sources.source import ClassId, Source, Truth, class_number
 
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:-dev)?\d*", re.IGNORECASE)
-_IMAGES = re.compile(r"(jpeg|jpg|rgb|\w+_)?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)
+_IMAGES = re.compile(r"(jpeg|jpg|rgb)?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)
 _MASKS = re.compile(
-    r"(\w+_)?(masks?|labels?)|\w*annot(ations?)?|ann_dir|segmentation\w*|panoptic_\w+"
-    r"|gt\w{0,6}|ground_?truth",
+    r"(?P<prefix>.*?)_?(masks?|labels?|annot|annotations?(visualization)?|ann_dir|ground_?truth"
+    r"|segmentations?|segmentation(class|object)\w*|gt|gtfine|gtcoarse)",
     re.IGNORECASE,
 )
 
 
 def is_image_folder(name: str) -> bool:
-    return _IMAGES.fullmatch(name) is not None
+    """Such as images, JPEGImages or train_imgs."""
+    return any(map(_IMAGES.fullmatch, (name, name.rpartition("_")[2])))
 
 
 def split_kind(name: str) -> str | None:
@@ -44,25 +45,27 @@ def choose_split(splits: Collection[str], wanted: str | None) -> tuple[str, list
     return chosen, [warning("split-chosen", "", message, "Choose another with --split NAME.")]
 
 
-def without_mask_folders(source: Source) -> tuple[Source, list[str]]:
-    """Leave out folders such as masks/ beside the images or the splits, and name them."""
-    folders = tuple(
+def mask_folders(names: list[str]) -> set[str]:
+    """The folders that a known layout keeps labels in, each with a slash at its end."""
+    return {
         "/".join((*parent, name, ""))
-        for parent, beside in _children(_folders(source.names)).items()
-        if any(map(is_image_folder, beside)) or _are_splits(beside)
+        for parent, beside in _children(_folders(names)).items()
         for name in beside
-        if _MASKS.fullmatch(name)
-    )
-    if folders:
-        source = source.keeping(lambda name: not name.startswith(folders))
-    return source, sorted(folders)
+        if _holds_masks(name, beside)
+    }
 
 
-def masks_ignored(left_out: list[str]) -> list[Problem]:
-    if not left_out:
-        return []
-    message = f"left out as masks, depth maps or copies with labels drawn on: {some(left_out)}"
-    return [warning("masks-ignored", "", message, "To use such files, give them as the source.")]
+def _holds_masks(name: str, beside: set[str]) -> bool:
+    """masks beside images or the splits, and train_masks beside train or train_images."""
+    found = _MASKS.fullmatch(name)
+    if not found:
+        return False
+    if prefix := found["prefix"]:
+        endings = (other.partition(f"{prefix}_")[2] for other in beside)
+        has_images = any(map(_IMAGES.fullmatch, endings))
+        return has_images or (prefix in beside and split_kind(prefix) is not None)
+    splits = sum(split_kind(other) is not None for other in beside)
+    return any(map(_IMAGES.fullmatch, beside)) or (splits > 1 and _are_splits(beside))
 
 
 def one_split(source: Source, wanted: str | None) -> Source:
@@ -94,6 +97,8 @@ def with_folder_truth(source: Source, every_name: list[str], stated: Sequence[st
 
     `every_name` has the other splits and the excluded images too, so that no class moves up.
     """
+    if source.truth:  # labels say more than folders do
+        return source
     class_of = _class_by_folder(every_name)
     names = sorted(set(class_of.values()))
     if len(names) < 2:
@@ -135,5 +140,11 @@ def _children(folders: dict[str, list[str]]) -> dict[tuple[str, ...], set[str]]:
 
 def _are_splits(names: set[str]) -> bool:
     """Beside `bus` and `car`, `train` is a class."""
-    others = [name for name in names if not _MASKS.fullmatch(name)]
+    others = [name for name in names if not _is_for_splits(name)]
     return bool(others) and all(map(split_kind, others))
+
+
+def _is_for_splits(name: str) -> bool:
+    """Such as masks or val_labels, but not with_mask."""
+    found = _MASKS.fullmatch(name)
+    return found is not None and (not found["prefix"] or split_kind(found["prefix"]) is not None)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from calibprep.problems import Problem, StrPath, reading
-from calibprep.sources.kinds import Kind
 from calibprep.sources.source import Source
+from calibprep.sources.storage.kinds import Kind
 from calibprep.system.files import Opened, check_size
 from calibprep.system.text import decode_text
 

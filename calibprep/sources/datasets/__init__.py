@@ -1,0 +1,1 @@
+"""The readers of data sets: which images they name, and what they say of them."""

@@ -1,0 +1,390 @@
+"""A COCO data set. Only files inside the image root are read, and no URL is fetched."""
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
+from calibprep.problems.wording import counted, some
+from calibprep.sources.datasets.coco_file import (
+    Dataset,
+    Id,
+    Image,
+    Shape,
+    class_names,
+    from_objects,
+    plain_id,
+    read_dataset,
+    read_labels,
+)
+from calibprep.sources.guessing.layout import mask_folders, split_kind
+from calibprep.sources.guessing.paths import locate
+from calibprep.sources.guessing.roots import likely_image_roots, split_of_annotations
+from calibprep.sources.source import (
+    AnnotatedObject,
+    Box,
+    ClassId,
+    Narrowing,
+    Source,
+    Truth,
+    path_parts,
+    unused_label,
+)
+from calibprep.sources.storage.tree import Tree, images_in
+from calibprep.system.files import Opened
+
+_Frame = tuple[float, float] | None
+_Bounds = tuple[float, float, float, float]
+
+_EMPTY = (0.0, 0.0, 0.0, 0.0)
+_DETECTRON_XYWH = 1
+_LONGEST_SIDE = 60_000  # pycocotools counts a mask's pixels in 32 bits
+_MOST_FRACTION = 1.1  # a box may reach a little outside the image
+
+
+def open_coco(
+    tree: Tree, given: Path | dict[str, Any], images: Source | None, narrowing: Narrowing
+) -> Source:
+    """`given` is a file or a `COCO` object's data. `images` is the root, if the user gave one."""
+    file = given if isinstance(given, Path) else None
+    label = file or "the COCO object"
+    needs_shapes = narrowing.needs_boxes or narrowing.wants_truth
+    if file:
+        dataset = read_dataset(tree, file, needs_shapes)
+    else:
+        dataset = from_objects(given, label, needs_shapes)
+    is_licensed = _license_filter(dataset.images, narrowing.licenses)
+    declared = [_declared_path(image) for image in dataset.images]
+    if not any(declared):
+        message = "lists no image with a file_name or a coco_url"
+        raise DataError("no-images", label, message, "Check that it is the right file.")
+    roots = [images] if images else _likely_roots(tree, file, declared)
+    root, found = _find_images(declared, roots, label)
+
+    ids_of: dict[str, list[Id]] = {}
+    absent: dict[str, list[str]] = {}
+    sizes, present = {}, set(root.names)
+    for image, path in zip(dataset.images, declared, strict=True):
+        if not is_licensed(image):
+            continue
+        if len(matches := found[path]) == 1:
+            name = matches[0]
+        else:
+            name = unused_label(_name_of_absent(path, image), present, absent)
+            absent[name] = matches
+        ids_of.setdefault(name, []).append(plain_id(image.id))
+        if size := _declared_size(image):
+            sizes[name] = size
+
+    def open_image(name: str) -> Opened:
+        if absent.get(name):
+            message = f"could be any of {some(absent[name])}"
+            raise DataError("ambiguous-path", name, message, "Narrow the root with --images.")
+        if name in absent:
+            message = "is in the annotations, but not inside the image root"
+            raise DataError("missing-file", name, message, "Fetch it, or check --images.")
+        return root.open(name)
+
+    def prefetch(names: Sequence[str]) -> None:
+        if root.prefetch:
+            root.prefetch([name for name in names if name not in absent])
+
+    classes, labels, notes = read_labels(dataset, ids_of)
+    notes += _other_split(file, found) if file and not images else []
+    if twice := [name for name, ids in ids_of.items() if len(ids) > 1]:
+        notes.append(warning("repeated-entry", "", f"listed twice, used once: {some(twice)}"))
+    notes += [note for note in root.warnings if absent and note.code == "unreadable"]
+    source = replace(
+        root,
+        names=list(ids_of),
+        open=open_image,
+        prefetch=prefetch if root.prefetch else None,
+        path_of=lambda name: None if name in absent else root.path_of(name),
+        warnings=notes,
+        classes=classes,
+        labels=labels,
+        declared_sizes=sizes,
+    )
+    if not needs_shapes:
+        return source
+    annotations = _Annotations(dataset, label, ids_of, sizes)
+    if narrowing.needs_boxes:
+        source.boxes = annotations.boxes(narrowing.categories)
+    try:
+        return replace(source, truth=annotations.truth() if narrowing.wants_truth else None)
+    except DataError as cause:
+        return source.without_truth(cause.problem)
+
+
+def confined_folder(tree: Tree, root: Path) -> Source:
+    """A folder whose links may not lead outside it: a downloaded data set can bring its own."""
+    source = images_in(tree, root, tree.listing(root))
+    if not tree.is_local:
+        return source
+    inside = os.path.join(os.path.realpath(root), "")
+
+    def is_inside(name: str) -> bool:
+        return os.path.realpath(inside + name).startswith(inside)
+
+    def open_inside(name: str) -> Opened:
+        if not is_inside(name):
+            hint = "Give --images the folder that the links lead to, or use this one as the source."
+            raise DataError("outside-root", name, "is a link that leaves the image root", hint)
+        return source.open(name)
+
+    return replace(
+        source,
+        open=open_inside,
+        path_of=lambda name: source.path_of(name) if is_inside(name) else None,
+    )
+
+
+def _likely_roots(tree: Tree, file: Path | None, declared: list[str]) -> Iterator[Source]:
+    if file is None:
+        raise UsageError("a COCO object does not say where its images are", "Pass images=FOLDER.")
+    roots = likely_image_roots(tree, file, next(filter(None, declared)))
+    return (confined_folder(tree, root) for root in roots)
+
+
+def _find_images(
+    declared: list[str], roots: Iterable[Source], label: StrPath
+) -> tuple[Source, dict[str, list[str]]]:
+    distinct = list(dict.fromkeys(declared))
+    unreadable = []
+    for root in roots:
+        source = _without_masks(root, distinct)
+        unreadable += [note for note in root.warnings if note.code == "unreadable"]
+        found = locate(distinct, source.names)
+        if any(found.values()):
+            return source, found
+    if unreadable:
+        raise DataError.of(unreadable[0], unreadable[0].file)
+    message = f"none of its {counted(len(distinct), 'image')} was found, such as {distinct[0]!r}"
+    hint = "Give their folder with --images, or choose another --split."
+    raise DataError("no-images", label, message, hint)
+
+
+def _without_masks(root: Source, declared: list[str]) -> Source:
+    """A mask must not stand in for the photo of its name, unless the file asks for that folder."""
+    folders = mask_folders(root.names)
+    asked_for = {part for path in declared for part in path_parts(path)[:-1]} if folders else set()
+    unasked = tuple(folder for folder in folders if path_parts(folder)[-1] not in asked_for)
+    return root.keeping(lambda name: not name.startswith(unasked)) if unasked else root
+
+
+def _declared_path(image: Image) -> str:
+    return image.file_name or "/".join(path_parts(image.coco_url or "")[-2:])  # LVIS
+
+
+def _name_of_absent(path: str, image: Image) -> str:
+    """A name for the manifest, which holds no absolute paths."""
+    parts = path_parts(path) or [f"image {image.id}"]
+    return "/".join(parts[-1:] if path.startswith(("/", "\\")) or ":" in path else parts)
+
+
+def _declared_size(image: Image) -> tuple[int, int] | None:
+    try:
+        size = int(image.width), int(image.height)
+    except (TypeError, ValueError):
+        return None
+    return size if min(size) > 0 else None
+
+
+def _license_filter(images: list[Image], licenses: Sequence[str]) -> Callable[[Image], bool]:
+    wanted = set(licenses)
+    present = {str(image.license) for image in images if wanted and image.license is not None}
+    if wanted and wanted.isdisjoint(present):
+        message = f"no image has the license {some(licenses)}"
+        raise UsageError(message, f"The ids in use are: {some(sorted(present), 20) or 'none'}.")
+    return lambda image: not wanted or str(image.license) in wanted
+
+
+def _other_split(file: Path, found: dict[str, list[str]]) -> list[Problem]:
+    """Some data sets keep all their images in train/. In others, the splits repeat file names."""
+    own = split_kind(split_of_annotations(file))
+    for path, names in found.items():
+        for folder in names[0].split("/")[:-1] if own and len(names) == 1 else ():
+            if split_kind(folder) not in (None, own) and folder not in path:
+                message = f"the annotations are for {own}, but their images were found in {folder}"
+                hint = "If those are other images of the same names, give --images."
+                return [warning("split-mismatch", "", message, hint)]
+    return []
+
+
+class _Annotations:
+    """What a file says of each image. `ids_of` and `sizes` go by the images' names."""
+
+    def __init__(
+        self,
+        dataset: Dataset[Shape],
+        file: StrPath,
+        ids_of: dict[str, list[Id]],
+        sizes: dict[str, tuple[int, int]],
+    ) -> None:
+        self._file, self._ids_of, self._sizes = file, ids_of, sizes
+        self._class_names = class_names(dataset)
+        self._plain_id = cache(plain_id)
+        self._shapes_of: dict[Id, list[Shape]] = defaultdict(list)
+        for annotation in dataset.annotations or ():
+            shapes = annotation.segments_info or [annotation]
+            self._shapes_of[plain_id(annotation.image_id)] += shapes
+
+    def boxes(self, categories: Sequence[str]) -> Callable[[str], Sequence[Box]] | None:
+        """An image's boxes but for crowds, or None if no annotation has a box or a mask."""
+        if not any(map(_is_placed, self._all_shapes())):
+            return None
+        self._check_pixels()
+
+        def boxes(name: str) -> list[Box]:
+            return [found.box for found in self._objects(name, categories) if not found.is_crowd]
+
+        return boxes
+
+    def truth(self) -> Truth | None:
+        used = {shape.category_id for shape in self._all_shapes()} - {None}
+        if not used:  # captions, or a test split
+            return None
+        names = {self._class_id(id): self._class_name(id) for id in [*self._class_names, *used]}
+        classes = {id: names[id] for id in sorted(names, key=lambda id: (isinstance(id, str), id))}
+        if not any(map(_is_placed, self._all_shapes())):
+            return Truth("coco", classes, label=self._only_class)
+        self._check_pixels()
+        return Truth("coco", classes, objects=self._objects)
+
+    def _objects(self, name: str, categories: Sequence[str] = ()) -> list[AnnotatedObject]:
+        found = []
+        for shape in filter(_is_placed, self._shapes(name)):
+            label = self._class_name(shape.category_id)
+            if categories and label not in categories:
+                continue
+            _check_form(shape, name)
+            bounds, frame = _bounds(shape, self._sizes.get(name))
+            box = Box(*_around_rotated(bounds, shape), label, frame)
+            is_crowd = shape.iscrowd in (1, "1", "true")
+            class_id = self._class_id(shape.category_id)
+            found.append(AnnotatedObject(box, class_id, is_crowd, _number(shape.area) or None))
+        return found
+
+    def _only_class(self, name: str) -> ClassId | None:
+        ids = {self._class_id(shape.category_id) for shape in self._shapes(name)}
+        return ids.pop() if len(ids) == 1 else None
+
+    def _shapes(self, name: str) -> Iterator[Shape]:
+        for image_id in dict.fromkeys(self._ids_of[name]):
+            yield from self._shapes_of.get(image_id, ())
+
+    def _all_shapes(self) -> Iterator[Shape]:
+        for shapes in self._shapes_of.values():
+            yield from shapes
+
+    def _class_id(self, category: Id) -> ClassId:
+        id = self._plain_id(category)
+        return int(id) if isinstance(id, int | float) and id % 1 == 0 else str(id)
+
+    def _class_name(self, category: Id) -> str:
+        id = self._plain_id(category)
+        return self._class_names.get(id, str(id))
+
+    def _check_pixels(self) -> None:
+        """Fractions are not scaled, as nothing says whether they start at a corner or a centre."""
+        has_fractions = False
+        for shape in filter(_is_placed, self._all_shapes()):
+            numbers = _stated_numbers(shape)
+            if any(number > _MOST_FRACTION for number in numbers):
+                return
+            has_fractions |= any(0 < number < 1 for number in numbers)
+        if has_fractions:
+            message = "gives its boxes as fractions of the image, from 0 to 1, expected pixels"
+            hint = "Multiply them by each image's width and height, or export YOLO labels."
+            raise DataError("not-coco", self._file, message, hint)
+
+
+def _is_placed(shape: Shape) -> bool:
+    return shape.bbox is not None or bool(shape.segmentation)
+
+
+def _number(value: Any) -> float:
+    """0 for what is no finite number."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(value)):
+            return number
+    return 0
+
+
+def _stated_numbers(shape: Shape) -> list[float]:
+    """Those of its box, or else of its first polygon."""
+    numbers = shape.bbox or (shape.segmentation and msgspec.json.decode(shape.segmentation))
+    if not numbers or not isinstance(numbers, tuple | list):
+        return []
+    return list(map(_number, numbers[0] if isinstance(numbers[0], list) else numbers))
+
+
+def _check_form(shape: Shape, image: str) -> None:
+    """Rotated boxes differ in their units and pivots, and Detectron2 has modes with two corners."""
+    if isinstance(shape.bbox, tuple) and len(shape.bbox) > 4:
+        found = f"of {len(shape.bbox)} numbers"
+    elif shape.bbox_mode not in (None, _DETECTRON_XYWH):
+        found = f"of bbox_mode {shape.bbox_mode!r}"
+    elif shape.bbox and _number(shape.rotation):
+        found = f"with a rotation of {_number(shape.rotation):g}"
+    else:
+        return
+    message = f"has a box {found}, expected COCO's x, y, width and height"
+    raise DataError("not-coco", image, message, "Convert the boxes to that form.")
+
+
+def _around_rotated(bounds: _Bounds, shape: Shape) -> _Bounds:
+    """CVAT writes a box as it was before it was turned about its centre, and the degrees."""
+    attributes = shape.attributes if isinstance(shape.attributes, dict) else {}
+    x, y, width, height = bounds
+    angle = math.radians(_number(attributes.get("rotation")))
+    if not angle or not shape.bbox or min(width, height) <= 0:
+        return bounds
+    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
+    across, down = width * cos + height * sin, width * sin + height * cos
+    return x + (width - across) / 2, y + (height - down) / 2, across, down
+
+
+def _bounds(shape: Shape, frame: _Frame) -> tuple[_Bounds, _Frame]:
+    """What cannot be understood is an empty box, which is counted as skipped."""
+    try:
+        numbers: Any = shape.bbox
+        if numbers and not isinstance(numbers, tuple):
+            return _EMPTY, frame
+        if not numbers:
+            numbers, frame = _bounds_of_mask(msgspec.json.decode(shape.segmentation), frame)
+        x, y, width, height = map(float, numbers)
+    except (TypeError, ValueError, KeyError, OverflowError, msgspec.DecodeError):
+        return _EMPTY, frame
+    return ((x, y, width, height) if math.isfinite(x + y + width + height) else _EMPTY), frame
+
+
+def _bounds_of_mask(segmentation: Any, frame: _Frame) -> tuple[Any, _Frame]:
+    from pycocotools import mask
+
+    if isinstance(segmentation, dict):
+        height, width = map(int, segmentation["size"])
+        if not (0 < height <= _LONGEST_SIDE and 0 < width <= _LONGEST_SIDE):
+            return _EMPTY, frame
+        encoded: Any = {"size": [height, width], "counts": segmentation["counts"]}
+        if isinstance(encoded["counts"], list):
+            encoded = mask.frPyObjects(encoded, height, width)
+        return mask.toBbox(encoded), (width, height)
+    is_flat = bool(segmentation) and not isinstance(segmentation[0], list)
+    outlines = [segmentation] if is_flat else segmentation
+    polygons = [np.array(points, float).reshape(-1, 2) for points in outlines if len(points) >= 6]
+    if not polygons or not np.abs(np.concatenate(polygons)).max() <= _LONGEST_SIDE:
+        return _EMPTY, frame
+    extent = frame or np.concatenate(polygons).max(axis=0) + 1
+    width, height = (int(np.clip(side, 1, _LONGEST_SIDE)) for side in extent)
+    masks = mask.frPyObjects([points.ravel().tolist() for points in polygons], height, width)
+    return mask.toBbox(mask.merge(masks)), frame

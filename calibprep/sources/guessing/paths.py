@@ -1,0 +1,194 @@
+"""Finds the files that annotations name, however the machine that wrote them spelt the paths."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from calibprep.problems import Problem, StrPath, warning
+from calibprep.sources.guessing.layout import is_image_folder, split_kind
+from calibprep.sources.guessing.roots import YAML_NAMES
+from calibprep.sources.source import (
+    composed,
+    path_parts,
+)
+from calibprep.sources.storage.disk import DISK
+from calibprep.sources.storage.tree import Tree
+
+_Parts = tuple[str, ...]
+_MAX_LINE = 4096
+
+
+def path_endings(parts: list[str], shortest: int) -> list[str]:
+    """A path from another machine without its first folders. It keeps a split that is near its end:
+    val/images/a.jpg is not images/a.jpg."""
+    endings = []
+    for start in range(1, len(parts) - shortest + 1):
+        if split_kind(parts[start - 1]) and len(parts) - start <= 2:
+            break
+        endings.append("/".join(parts[start:]))
+    return endings
+
+
+def locate(declared: list[str], existing: list[str]) -> dict[str, list[str]]:
+    """For each declared path, the existing names that share the longest ending with it."""
+    exact = set(existing)
+    found = {path: [path] for path in declared if path in exact}
+    if len(found) == len(declared):
+        return found
+    index = _Index(declared, existing)
+    claims: dict[str, list[tuple[float, str]]] = defaultdict(list)
+    for path in declared:
+        score, found[path] = (1e9, found[path]) if path in found else index.best(path)
+        if len(found[path]) == 1:
+            claims[found[path][0]].append((score, path))
+    # b/x.jpg must not pass for a/x.jpg, when that is declared as well.
+    for rivals in claims.values():
+        best = max(rivals)[0]
+        found |= {path: [] for score, path in rivals if score < best}
+    return found
+
+
+class _Index:
+    def __init__(self, declared: list[str], existing: list[str]) -> None:
+        self._by_ending: dict[_Parts, list[str]] = defaultdict(list)
+        self._folders_here: set[str] = set()
+        for name in sorted(existing):
+            parts = _folded(name)
+            self._folders_here.update(parts[:-1])
+            for start in range(len(parts)):
+                self._by_ending[parts[start:]].append(name)
+        self._folders_declared = {part for path in declared for part in _folded(path)[:-1]}
+
+    def best(self, path: str) -> tuple[float, list[str]]:
+        # As written; as a URL; without the prefix that COCO's 2014 files had.
+        for spelling in (path, unquote(path.split("?")[0]), re.sub(r"COCO_[a-z]+\d{4}_", "", path)):
+            parts = _folded(spelling)
+            for length in range(len(parts), 0, -1):
+                if names := self._by_ending.get(parts[-length:]):
+                    if len(names) == 1 and self._contradicts(parts, _folded(names[0]), length):
+                        return 0, []
+                    ending = composed("/".join(path_parts(spelling)[-length:]))
+                    same_case = [name for name in names[:100] if composed(name).endswith(ending)]
+                    return (length, same_case) if same_case else (length - 0.1, names[:100])
+        return 0, []
+
+    def _contradicts(self, ours: _Parts, theirs: _Parts, shared: int) -> bool:
+        """Whether the folders in front of the shared ending are both of this data set."""
+        if shared in (len(ours), len(theirs)):
+            return False
+        sides = (
+            (ours[-shared - 1], self._folders_here),
+            (theirs[-shared - 1], self._folders_declared),
+        )
+        return any(folder in known and not is_image_folder(folder) for folder, known in sides)
+
+
+def _folded(path: str) -> _Parts:
+    return tuple(path_parts(composed(path).casefold()))
+
+
+class PathFinder:
+    """Finds the paths that a file states, wherever its author meant them to start."""
+
+    def __init__(self, tree: Tree, file: Path, stated_root: str, given_root: Any) -> None:
+        self.tree, self.file, self._stated_root = tree, file, stated_root
+        here = Path(os.path.abspath(file)).parent
+        self._plain_root = Path(os.path.abspath(given_root)) if given_root else here / stated_root
+        self.bases = [self._plain_root] if given_root else self._likely_bases(here)
+
+    def find(self, entry: str) -> Path | None:
+        return next(filter(self._exists, self._candidates(entry)), None)
+
+    def as_stated(self, entry: str) -> Path:
+        return self._plain(self._plain_root / entry)
+
+    def remark(self, entry: str, place: Path) -> list[Problem]:
+        if place == self.as_stated(entry):
+            return []
+        stated = os.path.join(self._stated_root, entry).replace(os.sep, "/")
+        folder = os.path.dirname(os.path.abspath(self.file))
+        used = os.path.relpath(place, folder).replace(os.sep, "/")
+        message = f"names {stated!r}; seen from that file's folder, {used!r} is used for it"
+        hint = "If those are other images, give the data set's folder with --images."
+        return [warning("path-replaced", self.file.name, message, hint)]
+
+    def _likely_bases(self, here: Path) -> list[Path]:
+        # YOLOv5, v6 and v7 keep the file in data/, and start its paths from the repository.
+        scripts = ("train.py", "tools/train.py")
+        is_in_repository = any(self.tree.is_file(here.parent / script) for script in scripts)
+        starts = [here.parent, here] if is_in_repository else [here, here.parent]
+        bases = [start / self._stated_root for start in starts]
+        bases += [start / "datasets" / self._stated_root for start in starts]
+        return [*bases, here] if self._is_data_sets_folder(here) else bases
+
+    def _is_data_sets_folder(self, here: Path) -> bool:
+        """A repository's data/ folder has images too, but those are its demo pictures."""
+        if self.file.name in YAML_NAMES or [here.name] == path_parts(self._stated_root)[-1:]:
+            return True
+        return here.name != "data" or self.tree.is_folder(here / "labels")
+
+    def _candidates(self, entry: str) -> Iterator[Path]:
+        # Roboflow writes ../train/images for train/images; others write another machine's path.
+        parts = path_parts(entry)
+        is_telling = bool(parts) and ("." in parts[-1] or split_kind(parts[-1]) is not None)
+        endings = ["/".join(parts), *path_endings(parts, shortest=1 if is_telling else 2)]
+        inside = Path(os.path.abspath(self.file)).parent
+        yield self._plain(self.bases[0] / entry)
+        if entry.startswith("../") and self.file.name in YAML_NAMES and inside in self.bases:
+            yield inside / endings[0]
+        for spelling in [entry, *filter(None, endings)]:
+            yield from (self._plain(base / spelling) for base in self.bases)
+
+    def _plain(self, path: Path) -> Path:
+        return Path(without_dots(path) if self.tree.is_local else os.path.abspath(path))
+
+    def _exists(self, path: Path) -> bool:
+        return self.tree.is_folder(path) or self.tree.is_file(path)
+
+
+def find_listed(
+    line: str, bases: list[str], suffixes: Sequence[str], tree: Tree = DISK
+) -> str | None:
+    for spelling in _spellings(line, bases, suffixes, tree) if len(line) < _MAX_LINE else ():
+        for base in bases:
+            if tree.is_file(file := os.path.join(base, spelling)):
+                return without_dots(file)
+    return None
+
+
+def _spellings(line: str, bases: list[str], suffixes: Sequence[str], tree: Tree) -> Iterator[str]:
+    """The whole line first: a path may hold spaces, and end in a number."""
+    yield line
+    unlabelled = re.sub(r"[\s,;]+[-\d]*[\s,;]*$", "", line)
+    for text in dict.fromkeys([line, unlabelled]):
+        text = text.strip("\"'").replace("\\", "/")
+        yield from (text, composed(text), unicodedata.normalize("NFD", text))
+        yield os.fsdecode(text.encode(errors="replace"))  # under a locale that is not UTF-8
+        yield from (text + suffix for suffix in suffixes)
+        if not has_its_folder(text, bases, tree):
+            # Written on another machine. The last folder must agree: splits share file names.
+            parts = path_parts(text)
+            yield from path_endings(parts, shortest=2)
+            if len(parts) > 1 and not (len(parts) > 2 and split_kind(parts[-3])):
+                yield f"../{parts[-2]}/{parts[-1]}"
+
+
+def has_its_folder(line: str, bases: list[str], tree: Tree = DISK) -> bool:
+    """If so, a file of that name elsewhere is another file."""
+    return any(tree.is_folder(os.path.join(base, _folder_of(line))) for base in bases)
+
+
+def _folder_of(line: str) -> str:
+    return os.path.dirname(line.replace("\\", "/"))
+
+
+def without_dots(path: StrPath) -> str:
+    """Behind a link, `..` leads to the parent of its target."""
+    folder, name = os.path.split(path)
+    real_folder = os.path.realpath(folder) if ".." in folder else folder
+    return os.path.abspath(os.path.join(real_folder, name))
