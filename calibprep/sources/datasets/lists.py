@@ -230,11 +230,10 @@ def _behind_path(row: _Row) -> str:
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
-    quoting = csv.QUOTE_NONE if delimiter == "\t" else csv.QUOTE_MINIMAL
+    if delimiter == "\t":  # such lists quote nothing, and a text may start with a quotation mark
+        return [cell.strip() for cell in text.split("\t")]
     with suppress(csv.Error):
-        cells = next(
-            csv.reader([text], delimiter=delimiter, quoting=quoting, skipinitialspace=True)
-        )
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
         return [cell.strip() for cell in cells]
     return []
 
