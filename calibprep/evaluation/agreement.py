@@ -152,7 +152,7 @@ def _embeddings(reference: Embedding, candidate: Embedding, side: float) -> Tall
         return Tally()
     lengths = np.linalg.norm(wanted) * np.linalg.norm(found)
     is_comparable = wanted.shape == found.shape and 0 < lengths < math.inf
-    cosine = float(np.clip(wanted @ found / lengths, 0, 1)) if is_comparable else 0.0
+    cosine = round(max(float(wanted @ found / lengths), 0), 12) if is_comparable else 0.0
     return Tally(cosine, 1 - cosine, weight=1, harm=1 - cosine, drift=math.sqrt(1 - cosine))
 
 
@@ -200,7 +200,7 @@ MEASURES = {
         _boxes,
         Limits(sound=0.2, broken=0.35),
         "INT8 finds {kept} of the objects that float finds in {samples}, and adds {added}.",
-        "misses {tally.missed:.0f} of {tally.found:.0f} objects, and adds {tally.added:.0f}",
+        "{objects}",
         "{name} ({kept:.0f} of {count:.0f} found)",
         error_weight=0.5,
     ),
@@ -299,7 +299,10 @@ class Agreement:
             if isinstance(answer, Label)
         }
         agreement = percent(self.share(tally))
-        return self.measure.change.format(tally=tally, agreement=agreement, **labels)
+        objects = _objects_changed(tally)
+        return self.measure.change.format(
+            tally=tally, agreement=agreement, objects=objects, **labels
+        )
 
     def _suffering(self, names: ClassNames) -> list[str]:
         """The classes that lose most, of those that do worse than the whole."""
@@ -316,6 +319,13 @@ class Agreement:
             facts = {"kept": kept, "count": count, "share": percent(kept, count)}
             phrases.append(self.measure.classes.format(name=names.of(kind), **facts))
         return phrases
+
+
+def _objects_changed(tally: Tally) -> str:
+    misses = f"misses {tally.missed:.0f} of {counted(round(tally.found), 'object')}"
+    if tally.missed and tally.added:
+        return f"{misses}, and adds {tally.added:.0f}"
+    return misses if tally.missed else f"adds {counted(round(tally.added), 'object')}"
 
 
 def _extent(answer: Answer) -> float:

@@ -41,7 +41,7 @@ class WorstSample:
         source: The photo's name.
         index: The sample's place in the set, or among the chosen photos.
         agreement: From 0 to 1.
-        change: What INT8 does, such as "misses 2 of 5 objects, and adds 0".
+        change: What INT8 does, such as "misses 2 of 5 objects".
     """
 
     source: str

@@ -16,9 +16,9 @@ from calibprep.system.arrays import Array
 _NEAR_NOTHING = 5.0  # points
 _Z_95 = 1.96
 _RESAMPLES = 200
-_RESAMPLES_AT_ONCE = 20  # which bounds the memory
+_RESAMPLES_AT_ONCE, _PHOTOS_AT_ONCE = 20, 200  # which bound the memory
 _RECALLS = np.linspace(0, 1, 101)
-_LEAST_IOU = 0.5
+_NEAR_IOU = 0.49  # just under the least that can match
 _THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
 _MOST_OF_A_CLASS = 100  # in one photo, by COCO's rule
 
@@ -121,7 +121,8 @@ def _rankings(truth: Sequence[Array], found: Sequence[Array]) -> Iterator[_Ranki
     found = [_best_of_each_class(rows) for rows in found]
     objects, detections = np.concatenate(truth), np.concatenate(found)
     object_photos, photos = (np.repeat(range(len(a)), [len(r) for r in a]) for a in (truth, found))
-    is_right, is_ignored = np.hstack([_matches(*pair) for pair in zip(truth, found, strict=True)])
+    parts = (slice(at, at + _PHOTOS_AT_ONCE) for at in range(0, len(truth), _PHOTOS_AT_ONCE))
+    is_right, is_ignored = np.hstack([_matches(truth[part], found[part]) for part in parts])
     is_single = objects[:, 4] == 0
     for kind in np.unique(objects[is_single, 5]):
         own = np.flatnonzero(detections[:, 5] == kind)
@@ -143,43 +144,51 @@ def _best_of_each_class(rows: Array) -> Array:
     return best
 
 
-def _matches(objects: Array, found: Array) -> Array:
+def _matches(truth: Sequence[Array], found: Sequence[Array]) -> Array:
     """Whether each detection is right, and whether it is ignored: 2 x detections x thresholds."""
-    matches = np.zeros((2, len(found), _THRESHOLDS), bool)
-    # Only what is near an object can match it, and pycocotools is slow to find that out.
-    rows, places = np.nonzero(found[:, 5:] == objects[:, 5])
-    is_near = (iou(found[rows], objects[places]) > _LEAST_IOU - 0.01) | (objects[places, 4] > 0)
-    rows, places = rows[is_near], places[is_near]
-    for result in _evaluated(objects, np.unique(places), found, np.unique(rows)):
-        is_matched, is_ignored = result["dtMatches"].T > 0, result["dtIgnore"].T.astype(bool)
-        matches[:, np.array(result["dtIds"], int) - 1] = is_matched & ~is_ignored, is_ignored
-    return matches
-
-
-def _evaluated(objects: Array, places: Array, found: Array, rows: Array) -> list[dict[str, Any]]:
-    """COCOeval's matches for some of one photo's objects and detections. Its ids start at 1."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    def as_coco(boxes: Array, chosen: Array, fifth: str) -> Any:
+    # COCOeval tries every class in every photo. So each class of each photo that can have a match
+    # becomes an image of its own, with only the detections that are near an object.
+    images: dict[tuple[int, float], int] = {}
+    objects, detections, first_id = [], [], 1
+    for photo, (wanted, rows) in enumerate(zip(truth, found, strict=True)):
+        near = _near_an_object(rows, wanted)
+        for place, (*corners, score, kind) in zip(near.tolist(), rows[near].tolist(), strict=True):
+            image = images.setdefault((photo, kind), len(images))
+            detections.append(_annotation(first_id + place, image, corners) | {"score": score})
+        for *corners, is_crowd, kind in wanted.tolist():
+            if (photo, kind) in images:
+                entry = _annotation(len(objects) + 1, images[photo, kind], corners)
+                objects.append(entry | {"iscrowd": is_crowd})
+        first_id += len(rows)
+
+    def indexed(annotations: list[dict[str, Any]]) -> Any:
         coco = COCO()
-        coco.dataset["annotations"] = [
-            {"id": place + 1, "image_id": 1, "category_id": int(kind), "area": 1, fifth: value}
-            | {"bbox": [left, top, right - left, bottom - top]}
-            for place, (left, top, right, bottom, value, kind) in zip(
-                chosen.tolist(), boxes[chosen].tolist(), strict=True
-            )
-        ]
+        coco.dataset = {"annotations": annotations, "categories": [{"id": 1}]}
+        coco.dataset["images"] = [{"id": image} for image in images.values()]
         coco.createIndex()
         return coco
 
-    if not len(rows):
-        return []
     with redirect_stdout(io.StringIO()):
-        truth, detections = as_coco(objects, places, "iscrowd"), as_coco(found, rows, "score")
-        evaluation = COCOeval(truth, detections, "bbox")
-        settings = evaluation.params
-        settings.imgIds, settings.catIds = [1], sorted({int(kind) for kind in found[rows, 5]})
-        settings.areaRng, settings.maxDets = [[0, math.inf]], [_MOST_OF_A_CLASS]
+        evaluation = COCOeval(indexed(objects), indexed(detections), "bbox")
+        evaluation.params.areaRng = [[0, math.inf]]
         evaluation.evaluate()
-    return list(filter(None, evaluation.evalImgs))
+    matches = np.zeros((2, first_id - 1, _THRESHOLDS), bool)
+    for result in evaluation.evalImgs:
+        is_matched, is_ignored = result["dtMatches"].T > 0, result["dtIgnore"].T
+        matches[:, np.array(result["dtIds"]) - 1] = is_matched & ~is_ignored, is_ignored
+    return matches
+
+
+def _near_an_object(rows: Array, objects: Array) -> Array:
+    places, others = np.nonzero(rows[:, 5:] == objects[:, 5])
+    is_crowd = objects[others, 4] > 0
+    return np.unique(places[is_crowd | (iou(rows[places], objects[others]) > _NEAR_IOU)])
+
+
+def _annotation(id: int, image: int, corners: list[float]) -> dict[str, Any]:
+    left, top, right, bottom = corners
+    box = [left, top, right - left, bottom - top]
+    return {"id": id, "image_id": image, "category_id": 1, "bbox": box, "area": 1}

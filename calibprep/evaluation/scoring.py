@@ -1,7 +1,7 @@
 """Joins the two models' answers to a data set's labels, and scores them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from calibprep.sources.source import ClassId, Truth
 from calibprep.system.arrays import Array
 
 _OF_NO_CLASS = -1
+_BY_NAME, _BY_ORDER = "by name", "by order"
+_COCO_IDS = [id for id in range(1, 91) if id not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 
 
 class Answered(NamedTuple):
@@ -28,14 +30,15 @@ class ClassMatch(NamedTuple):
     """Which of the data set's classes each of the model's is."""
 
     how: str
-    ids: dict[int, ClassId]
+    ids: Mapping[int, ClassId]
 
 
 class Scoring:
     """Keeps the answers of the labelled samples. The other fields are filled by `score`."""
 
     def __init__(self, truth: Truth, names: ClassNames, classes: int | None, data: str) -> None:
-        self._truth, self._classes, self._data = truth, classes, data
+        self._truth, self._data = truth, data
+        self._classes = classes or len(names) or None
         self._answered: list[Answered] = []
         self.names = names  # the model's own, or else those that the labels give its classes
         self.notes: list[str] = []
@@ -97,7 +100,7 @@ class Scoring:
 
     def _folders_are_classes(self, match: ClassMatch) -> bool:
         count = len(self._truth.classes)
-        return match.how != "by order" or (self._classes or len(self.names) or count) == count
+        return match.how != _BY_ORDER or self._classes in (None, count)
 
     def _boxes_scored(self, answered: list[Answered]) -> Labelled | None:
         if not (placed := [each for each in answered if each.origin.placement]):
@@ -108,13 +111,16 @@ class Scoring:
         order = list(self._truth.classes)
         places = {class_id: place for place, class_id in enumerate(order)}
         photos = list(self._with_objects(placed, places))
-        if not any((objects[:, 4] == 0).any() for _, objects in photos):
-            return None
         truth = [objects for _, objects in photos]
         confident = [_confident_classes(each.reference) for each, _ in photos]
         match = self._best_match(confident, [{order[int(k)] for k in o[:, 5]} for o in truth])
-        self._adopt(match)
         to_place = {index: places[class_id] for index, class_id in match.ids.items()}
+        if match.how == _BY_NAME and (unknown := len(places) - len(set(to_place.values()))):
+            self.notes.append(f"The score leaves out {counted(unknown, 'class')} the model lacks.")
+            truth = [objects[np.isin(objects[:, 5], list(to_place.values()))] for objects in truth]
+        if not any((objects[:, 4] == 0).any() for objects in truth):
+            return None
+        self._adopt(match)
         reference = [_in_photo(each.reference, each.origin, to_place) for each, _ in photos]
         candidate = [_in_photo(each.candidate, each.origin, to_place) for each, _ in photos]
         return mean_average_precision(truth, reference, candidate)
@@ -148,7 +154,7 @@ class Scoring:
             photos = zip(found, present, strict=True)
             return sum(match.ids.get(index) in ids for indices, ids in photos for index in indices)
 
-        matches = list(class_matches(self._truth, self.names, self._classes))
+        matches = class_matches(self._truth, self.names, self._classes)
         best = max(matches, key=hits)
         answers = sum(map(len, found))
         is_convincing = hits(best) > max(1.5 * hits(matches[0]) + 2, 0.2 * answers)
@@ -161,25 +167,29 @@ class Scoring:
         self.names = ClassNames(worded | self.names)
 
 
-def class_matches(truth: Truth, names: ClassNames, classes: int | None) -> Iterator[ClassMatch]:
+def class_matches(truth: Truth, names: ClassNames, classes: int | None) -> list[ClassMatch]:
     """The usual ways in which a model numbers a data set's classes, the likeliest first."""
-    ids = list(truth.classes)
+    ids, count = list(truth.classes), len(truth.classes)
+    numbers = {class_id: class_id for class_id in ids if isinstance(class_id, int)}
+    are_numbers = all(name.isdecimal() for name in truth.classes.values())
+    is_coco = truth.kind == "coco"
+    of_coco_80 = {index: id for index, id in enumerate(_COCO_IDS) if id in truth.classes}
+    of_coco_91 = dict(zip(_COCO_IDS, ids, strict=False))
+    ways: list[tuple[bool, str, Mapping[int, ClassId]]] = [  # each with whether it is expected
+        (are_numbers and not is_coco, "by their numbers", numbers),
+        (classes in (None, count) or not is_coco, _BY_ORDER, dict(enumerate(ids))),
+        (classes == 80, "as COCO's 80 classes", of_coco_80),
+        (classes == count - 1, "by order, without their first", dict(enumerate(ids[1:]))),
+        (is_coco, "by their ids", numbers),
+        (False, "by order, after a class for the background", dict(enumerate(ids, 1))),
+        (False, "as COCO's 91 ids", of_coco_91 if count == 80 else {}),
+    ]
+    ways.sort(key=lambda way: not way[0])
     by_name = {_plain(name): class_id for class_id, name in truth.classes.items()}
     named = {n: by_name[_plain(name)] for n, name in names.items() if _plain(name) in by_name}
-    if 2 * len(named) > min(len(names), len(ids)):
-        yield ClassMatch("by name", named)
-    in_order = ClassMatch("by order", dict(enumerate(ids)))
-    numbers = {class_id: class_id for class_id in ids if isinstance(class_id, int)}
-    by_number = ClassMatch("by their numbers", dict(numbers))
-    if numbers == in_order.ids:
-        are_numbers = all(name.isdecimal() for name in truth.classes.values())
-        yield by_number if are_numbers else in_order
-    elif classes in (None, len(ids)):
-        yield from (in_order, by_number)
-    else:
-        yield from (by_number, in_order)
-    yield ClassMatch("by order, after a class for the background", dict(enumerate(ids, 1)))
-    yield ClassMatch("by order, from the labels' second class on", dict(enumerate(ids[1:])))
+    if 2 * len(named) > min(len(names), count):
+        ways.insert(0, (True, _BY_NAME, named))
+    return [ClassMatch(how, found) for _, how, found in ways if found]
 
 
 def _plain(name: str) -> str:

@@ -1,0 +1,171 @@
+"""The public `compare`: what any INT8 model has lost against its float model."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from calibprep.evaluation.batches import Batches
+from calibprep.evaluation.data import open_batches
+from calibprep.evaluation.interpretation import decode_function
+from calibprep.evaluation.judge import Findings, Judge
+from calibprep.evaluation.layers import Drop, worst_layers
+from calibprep.evaluation.pairing import Pairing
+from calibprep.evaluation.tasks import check_task
+from calibprep.evaluation.verdict import verdict_problems
+from calibprep.models.model import Model, load_model
+from calibprep.problems import Problem, StrPath, UsageError, boolean, checked_path, error
+from calibprep.runtimes import Runner, open_runner
+from calibprep.runtimes.runner import RuntimeFailure
+from calibprep.system.workers import Progress
+
+_TRACED_SAMPLES = 8
+_LABELS = "Labels come from COCO files, YOLO labels, class folders and lists with a label column."
+_REMEDY = "Check the calibration data and the recipe, and keep fragile layers in float."
+
+
+@dataclass(frozen=True)
+class Comparison(Findings):
+    """The result of `compare`: all that `Findings` lists, and the following.
+
+    worst_layers: for two ONNX files, up to five layers at which the error grows most.
+    ok: False if more than `max_loss` is lost, or under `strict` if there is any problem.
+    """
+
+    worst_layers: list[Drop]
+    ok: bool
+
+
+def compare(
+    float_model: StrPath,
+    int8: StrPath | Callable[[dict[str, Any]], Any],
+    data: Any,
+    *,
+    recipe: Any = None,
+    transform: Any = None,
+    task: str | None = None,
+    decode: Callable[[dict[str, Any]], Any] | str | None = None,
+    count: int | str | None = None,
+    split: str | None = None,
+    labels: Any = None,
+    max_loss: float | None = None,
+    report: StrPath | None = None,
+    strict: bool = False,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Say what an INT8 model has lost against its float model, whoever made it.
+
+    Args:
+        float_model: An ONNX or a TFLite file.
+        int8: Another such file; or a function from one sample's inputs to its outputs, each a
+            dict of arrays with a batch axis; or a folder of the outputs for each sample of a set.
+        data: A set, or any source of images. A source's labels are used, if it has any.
+        recipe, transform: The preprocessing. A set has its own.
+        task: How the outputs are decoded, where we cannot tell. `calibprep tasks` lists them.
+        decode: In place of a task, a function from one sample's outputs to a dict with one key:
+            "label", "boxes", "mask", "points" or "embedding".
+        count, split: Which images are taken from a source. The default is up to 512.
+        labels: For a set, the labelled source that it was built from.
+        max_loss: The most points that may be lost for the result to be `ok`. It needs labels.
+        report: An HTML file to write, with both models' answers on the worst photos.
+        strict: Whether a warning, too, makes the result not `ok`.
+        progress: Called with the samples done and the samples in all, for each long step.
+
+    Example:
+        >>> result = cp.compare("float.onnx", "int8.tflite", "coco/", recipe=recipe)
+        >>> result.verdict, round(result.agreement, 2), round(result.labelled.loss, 1)
+        ('sound', 0.96, 0.4)
+    """
+    check_task(task, decode)
+    strict, page = boolean("strict", strict), _checked_page(report)
+    _check_max_loss(max_loss)
+    model, decode = load_model(float_model), None if decode is None else decode_function(decode)
+    batches = open_batches(
+        model,
+        data,
+        recipe=recipe,
+        transform=transform,
+        count=count,
+        split=split,
+        labels=labels,
+        with_truth=True,
+        progress=progress,
+    )
+    if max_loss is not None and batches.truth is None:
+        hint = f"{_LABELS} For a set, give them with --labels SOURCE."
+        raise UsageError("--max-loss needs labels, and there are none", hint)
+    candidate = open_runner(
+        int8, like=model, set_size=batches.samples if batches.is_a_set else None
+    )
+    judge, pairing = Judge(model, batches, task, decode, keep=False), Pairing(model, candidate)
+    judgement = judge.judge(candidate, aligned=pairing.aligned)
+    problems = [
+        *batches.problems,
+        *pairing.problems,
+        # A doubt about the recipe belongs here, before any blame on INT8.
+        *judgement.problems,
+        *verdict_problems(judgement.verdict, candidate.name, _REMEDY),
+        *_gate_problems(judgement, max_loss, candidate.name),
+    ]
+    findings = {field.name: getattr(judgement, field.name) for field in fields(Findings)}
+    findings |= {"notes": batches.notes + pairing.notes + judgement.notes, "problems": problems}
+    result = Comparison(
+        **findings,
+        worst_layers=_worst_layers(model, candidate, batches),
+        ok=not any(strict or problem.severity == "error" for problem in problems),
+    )
+    if page:
+        from calibprep.report.comparison import write_comparison
+
+        write_comparison(page, result, judgement.examples(batches), judgement.class_names)
+    return result
+
+
+def _checked_page(report: StrPath | None) -> Path | None:
+    """Before the work, which may take minutes."""
+    if report is None:
+        return None
+    page = checked_path("--report", report)
+    if page.suffix.lower() not in (".html", ".htm") or os.path.isdir(page):
+        raise UsageError("is not the name of an HTML file", "Give --report page.html.", page)
+    if any(os.path.isfile(folder) for folder in page.parents):
+        raise UsageError("has a file in place of a folder", "Give --report another path.", page)
+    return page.absolute()
+
+
+def _check_max_loss(max_loss: object) -> None:
+    is_in_range = isinstance(max_loss, Real) and 0 <= float(max_loss) <= 100
+    if max_loss is not None and (not is_in_range or isinstance(max_loss, bool)):
+        raise UsageError(f"--max-loss is {max_loss!r}, expected points from 0 to 100")
+
+
+def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -> list[Problem]:
+    """A gate that cannot measure must not pass."""
+    labelled = findings.labelled
+    if max_loss is None:
+        return []
+    if labelled is None:
+        reasons = [p for p in findings.problems if p.code in ("task-unknown", "labels-unused")]
+        message = "--max-loss needs labels that can score this model's answers"
+        raise UsageError(message, str(reasons[0]) if reasons else _LABELS)
+    if not labelled.is_meaningful:
+        message = "cannot be held to --max-loss, as the float model has nothing to lose here"
+        return [error("float-scores-low", candidate, message)]
+    if round(labelled.loss, 9) <= max_loss:
+        return []
+    message = (
+        f"loses {labelled.loss:.2f} points of {labelled.metric}, and --max-loss allows {max_loss:g}"
+    )
+    return [error("loss-too-large", candidate, message)]
+
+
+def _worst_layers(model: Model, candidate: Runner, batches: Batches) -> list[Drop]:
+    other = getattr(candidate, "model", None)
+    if not isinstance(other, Model) or {model.format, other.format} != {"onnx"}:
+        return []
+    try:
+        return worst_layers(model.graph, other.graph, batches.at_most(_TRACED_SAMPLES).feeds())
+    except RuntimeFailure:  # some models run only with their inner tensors hidden
+        return []

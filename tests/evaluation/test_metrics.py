@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from calibprep.evaluation import metrics
+from calibprep.evaluation.metrics import mean_average_precision, share_right
+
+
+def scene(random, photos=25, noise=3.0):
+    """Objects, some of them crowds, and detections: near ones, doubles and strays."""
+    truth, found = [], []
+    for _ in range(photos):
+        count = random.integers(0, 7)
+        corners = random.uniform(0, 100, (count + 6, 2))
+        boxes = np.hstack([corners, corners + random.uniform(25, 60, corners.shape)])
+        classes = random.integers(0, 4, count + 6)
+        truth.append(np.column_stack([boxes, random.random(count + 6) < 0.15, classes])[:count])
+        rows = np.column_stack([boxes, boxes[:, 0], classes])
+        rows = rows[random.integers(0, count + 6, random.integers(0, 20))]
+        rows[:, :4] += random.normal(0, noise, (len(rows), 4))
+        rows[:, 4] = random.random(len(rows))
+        found.append(rows)
+    return truth, found
+
+
+def by_pycocotools(truth, found):
+    def entries(arrays):
+        rows = [(photo, *row) for photo, array in enumerate(arrays) for row in array.tolist()]
+        return [
+            {"id": number + 1, "image_id": photo, "category_id": int(kind), "area": 100}
+            | {"bbox": [x, y, right - x, bottom - y], "iscrowd": int(fifth), "score": fifth}
+            for number, (photo, x, y, right, bottom, fifth, kind) in enumerate(rows)
+        ]
+
+    coco = COCO()
+    coco.dataset = {"info": {}, "annotations": entries(truth)}
+    coco.dataset["images"] = [{"id": number} for number in range(len(truth))]
+    coco.dataset["categories"] = [{"id": number} for number in range(4)]
+    coco.createIndex()
+    evaluation = COCOeval(coco, coco.loadRes(entries(found)), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    return 100 * evaluation.stats[0]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_map_is_that_of_a_whole_run_of_cocoeval(seed, capsys):
+    truth, found = scene(np.random.default_rng(seed))
+    fewer = [rows[::2] for rows in found]
+    result = mean_average_precision(truth, found, fewer)
+    assert not capsys.readouterr().out
+    expected = by_pycocotools(truth, found), by_pycocotools(truth, fewer)
+    assert (result.float, result.int8) == pytest.approx(expected, abs=1e-3)
+
+
+def test_only_the_best_hundred_of_a_class_count_in_a_photo():
+    truth = [np.array([[0, 0, 10, 10, 0, 1.0]])]
+    strays = np.array([[50, 50, 60, 60, 0.9, 1.0]] * 100)
+    found = [np.vstack([[0, 0, 10, 10, 0.5, 1], strays])]
+    result = mean_average_precision(truth, [found[0][:100]], found)
+    assert (result.float, result.int8) == pytest.approx((1, by_pycocotools(truth, found)))
+
+
+def test_a_model_that_finds_nothing_scores_nothing():
+    truth, found = scene(np.random.default_rng(0))
+    assert mean_average_precision(truth, found, [rows[:0] for rows in found]).int8 == 0
+
+
+def test_a_resample_scores_as_if_its_photos_were_repeated():
+    random = np.random.default_rng(0)
+    truth, found = scene(random)
+    drawn = random.integers(0, 25, 25)
+    [score] = metrics._weighted_map(truth, found, np.bincount(drawn, minlength=25)[None] * 1.0)
+    expected = by_pycocotools([truth[n] for n in drawn], [found[n] for n in drawn])
+    assert 100 * score == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_interval_of_map_is_as_wide_as_the_loss_varies_between_draws():
+    random, results = np.random.default_rng(0), []
+    for _ in range(25):
+        truth, found = scene(random, photos=40)
+        worse = [rows[random.random(len(rows)) < 0.8] for rows in found]
+        results.append(mean_average_precision(truth, found, worse))
+    margins = [result.interval[1] - result.loss for result in results]
+    assert np.mean(margins) == pytest.approx(1.96 * np.std([r.loss for r in results]), rel=0.35)
+
+
+@pytest.mark.parametrize("samples", [30, 90, 500])
+def test_the_interval_of_top_1_holds_the_true_loss_19_times_in_20(samples):
+    random, held = np.random.default_rng(0), 0
+    for _ in range(1000):
+        outcomes = random.choice(4, samples, p=[0.7, 0.05, 0.02, 0.23])
+        low, high = share_right("top-1", outcomes < 2, outcomes % 2 == 0).interval
+        held += low <= 3 <= high
+    assert 930 <= held <= 999
+
+
+def test_a_few_equal_answers_do_not_prove_that_nothing_is_lost():
+    result = share_right("top-1", [True] * 10, [True] * 10)
+    assert result.loss == 0 and result.interval[1] > 10
