@@ -1,4 +1,4 @@
-"""Build, check and stream INT8 calibration sets."""
+"""Build and check INT8 calibration sets, quantize a model, and see what it has lost."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from calibprep.building.from_images import build
     from calibprep.building.from_samples import convert
     from calibprep.checking import validate
+    from calibprep.comparison import compare
     from calibprep.quantization.quantizing import quantize
     from calibprep.recipes.geometry import Placement
     from calibprep.recipes.recipe import Recipe
@@ -28,6 +29,7 @@ __all__ = [
     "__version__",
     "build",
     "calibrate",
+    "compare",
     "convert",
     "quantize",
     "validate",
@@ -41,6 +43,7 @@ _HOMES = {
     "Recipe": "recipes.recipe",
     "build": "building.from_images",
     "calibrate": "tensorrt.calibrating",
+    "compare": "comparison",
     "convert": "building.from_samples",
     "quantize": "quantization.quantizing",
     "validate": "checking",

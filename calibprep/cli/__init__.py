@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from calibprep.cli import build, calibrate, listings, match, quantize, terminal, validate
+from calibprep.cli import build, calibrate, compare, listings, match, quantize, terminal, validate
 from calibprep.cli.options import with_groups
 from calibprep.problems import CalibprepError, CalibprepWarning, UsageError, one_of
 from calibprep.problems.wording import nearest
@@ -28,8 +28,10 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "match": match.match,
     "quantize": quantize.quantize,
     "calibrate": calibrate.calibrate,
+    "compare": compare.compare,
     "presets": listings.presets,
     "targets": listings.targets,
+    "tasks": compare.tasks,
     "relist": build.relist,
 }
 _TAKING_NUMBERS = "--mean --std --fill --source-range --size --tiles --shares".split()

@@ -9,7 +9,7 @@ from itertools import chain
 from calibprep.formats import FORMATS
 from calibprep.problems import DataError, Problem, UsageError, error
 from calibprep.sets.inventory import Inventory
-from calibprep.sources.lists import MAX_BYTES
+from calibprep.sources import MAX_LIST_BYTES
 from calibprep.system.files import read_bytes
 from calibprep.targets import lists, rules
 from calibprep.targets.table import Target
@@ -95,6 +95,6 @@ def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
         )
         return [error("missing-list", lists.NAME, message, hint)]
     try:
-        return lists.list_problems(target, read_bytes(path, MAX_BYTES), path.name)
+        return lists.list_problems(target, read_bytes(path, MAX_LIST_BYTES), path.name)
     except DataError:  # already reported, by the reader of its lines
         return []
