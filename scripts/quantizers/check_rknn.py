@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,25 @@ def image_and_constant(pixels):
     expect_ranges(configure, {"images": rig.values_of(pixels), "sizes": np.array([3, 7])})
 
 
+def compared_in_the_simulator(pixels):
+    """With the docs' own function. Then with a wrong calibration, which must show."""
+    rig.classifier("model.onnx")
+    configure, _ = rig.build(f"--for rknn --model model.onnx {rig.VALUES}")
+    example = re.sub(r"(?m)^rknn\.config\(.*$", configure, rig.example_with("rknn.inference"))
+
+    def noise_db():
+        Path("simulator.py").write_text(example)
+        result = rig.calibprep("compare model.onnx simulator.py:run calib")
+        print(f"CHECK   {result['verdict']}: {result['outputs']}", flush=True)
+        assert result["samples"] == len(pixels)
+        return result["outputs"]["out"]["sqnr_db"]
+
+    assert 25 < noise_db() < 60  # a float model would give more
+    example = re.sub(r"std_values=\[\[.*?\]\]", "std_values=[[2550, 2550, 2550]]", example)
+    assert noise_db() < 10
+
+
+rig.run(compared_in_the_simulator, brights=[0])
 rig.run(one_input)
 rig.run(two_inputs)
 rig.run(image_and_constant)

@@ -61,11 +61,16 @@ def pairs_of(pixels):
     return {"left": planes / 255, "right": planes[..., ::-1] / -100}
 
 
+def calibprep(arguments):
+    """Runs a command, and gives its JSON."""
+    command = [sys.executable, "-m", "calibprep", *arguments.split(), "--json"]
+    return json.loads(subprocess.check_output(command))
+
+
 def build(options):
     """Builds the set "calib", and gives the lines that calibprep prints for the tool."""
-    command = "-m calibprep build in -o calib --force --select first --json"
-    printed = subprocess.check_output([sys.executable, *command.split(), *options.split()])
-    return [line for line in json.loads(printed)["next"] if not line.startswith("#")]
+    lines = calibprep(f"build in -o calib --force --select first {options}")["next"]
+    return [line for line in lines if not line.startswith(("#", "calibprep compare"))]
 
 
 def shell(line):
@@ -74,10 +79,24 @@ def shell(line):
 
 def documented(heading, **names):
     """Runs the example under a heading of the docs on the set "calib". Gives its variables."""
-    page = (ROOT / "docs/quantizers.md").read_text()
+    page = _page_with(f"# {heading}\n")
     for section in ("From Python", heading):
         exec(re.search(rf"(?s)# {re.escape(section)}\n.*?```python\n(.*?)```", page)[1], names)
     return names
+
+
+def example_with(words):
+    """The one Python example in the docs that holds these words."""
+    examples = re.findall(r"(?s)```python\n(.*?)```", _page_with(words))
+    (example,) = (text for text in examples if words in text)
+    return example
+
+
+def _page_with(words):
+    pages = (path.read_text() for path in sorted((ROOT / "docs").rglob("*.md")))
+    return next((page for page in pages if words in page), None) or sys.exit(
+        f"No page has {words!r}"
+    )
 
 
 @contextlib.contextmanager
