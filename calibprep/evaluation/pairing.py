@@ -26,8 +26,8 @@ from calibprep.system.files import MIB
 
 Results = tuple[Batch, Outputs, Outputs]  # with the reference's outputs, then the candidate's
 
-_PROBED_SAMPLES = 8
-_MOST_PROBED_BYTES = 32 * MIB
+PROBED_SAMPLES = 8
+MOST_PROBED_BYTES = 32 * MIB
 _MOST_PROBED_VALUES = 30_000  # of one output in one batch
 _MOST_MOVED_AXES = 5
 _CONVINCING_CORRELATION = 0.5
@@ -176,7 +176,7 @@ def _take_probes(results: Iterator[Results]) -> list[Results]:
         samples += len(batch.origins)
         arrays = [*batch.feed.values(), *reference.values()]
         size += sum(getattr(values, "nbytes", 0) for values in arrays)
-        if samples >= _PROBED_SAMPLES or size >= _MOST_PROBED_BYTES:
+        if samples >= PROBED_SAMPLES or size >= MOST_PROBED_BYTES:
             break
     return probes
 
