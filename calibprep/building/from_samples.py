@@ -1,14 +1,17 @@
 """`convert`: from finished samples to a set, with no photo and no second resize."""
 
+import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult
-from calibprep.building.given_samples import Given, from_files, from_iterable
+from calibprep.formats import axes
 from calibprep.models.model import optional_model
 from calibprep.problems import (
     DataError,
@@ -16,11 +19,14 @@ from calibprep.problems import (
     StrPath,
     UsageError,
     boolean,
+    one_of,
     warning,
     whole_number,
 )
-from calibprep.problems.wording import counted
-from calibprep.recipes.recipe import Recipe, values_of
+from calibprep.problems.wording import counted, dimensions, some
+from calibprep.recipes.fields import PartialRecipe, size_in
+from calibprep.recipes.recipe import Recipe, completed, plain_pixels, values_of
+from calibprep.recipes.values import DTYPES
 from calibprep.sampling.options import MAX_COUNT
 from calibprep.sampling.picking import remainder_warning
 from calibprep.sampling.resolving import (
@@ -29,14 +35,20 @@ from calibprep.sampling.resolving import (
     check_layout,
     expected_fields,
 )
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sets import manifest
-from calibprep.sets.publishing import publishing
-from calibprep.sets.reading import Recasting
-from calibprep.system.arrays import Input
+from calibprep.sets.foreign import OUTPUTS_HINT
+from calibprep.sets.inventory import Expected, Inventory
+from calibprep.sets.opening import take_inventory
+from calibprep.sets.publishing import check_apart, publishing
+from calibprep.sets.reading import Recasting, SetReader, skipped_of
+from calibprep.stream import BatchStream
+from calibprep.stream.stored import departures_from
+from calibprep.system.arrays import UNNAMED, Input, Sample
 from calibprep.system.workers import Progress, Workers, check_progress, usable_cores
 from calibprep.targets.rules import choose_target
 from calibprep.validation import audit
+from calibprep.validation.fitness import intended_recipe
 from calibprep.validation.measuring import Measure, measure
 from calibprep.version import __version__
 
@@ -45,6 +57,24 @@ _FOUND_AGAIN = (
     "implausible-values target-values target-canvas few-images remainder "
     "duplicate near-duplicates wrong-dtype"
 ).split()
+
+_VALUE_FIELDS = ("channels", "layout", "dtype", "scale", "mean", "std")
+
+
+class _InputData(NamedTuple):
+    samples: Iterator[tuple[Sample, manifest.Image]]  # a recipe's array is still as it was stored
+    total: int  # or 0, if it is not known
+    recipe: Recipe | None = None
+    current_recipe: Recipe | None = None  # the one whose tensors the samples are
+    content: manifest.Manifest | None = None
+    warnings: tuple[Problem, ...] = ()
+
+    @property
+    def claimed_recipe(self) -> Recipe | None:
+        """Values that only the user vouches for are checked before their recipe goes on record."""
+        is_on_record = self.content and self.content.recipe
+        has_values = self.current_recipe and self.current_recipe.scale
+        return self.current_recipe if has_values and not is_on_record else None
 
 
 def convert(
@@ -83,50 +113,58 @@ def convert(
     takes_batches = choose_target(target, format).per_file != "image"
     if isinstance(data, str | os.PathLike):
         image = loaded.likely_image(input) if loaded else None
-        shaping = Shaping(extra, loaded, image.name if image else input)
-        found = from_files(data, output, expected_fields(recipe, loaded, input), shaping)
+        spec = SampleSpec(extra, loaded, image.name if image else input)
+        found = _from_files(data, output, expected_fields(recipe, loaded, input), spec)
     else:  # the model says nothing of the arrays that a recipe has yet to change
-        shaping = Shaping(extra, loaded, input)
-        found = from_iterable(data, expected_fields(recipe, None), shaping)
+        spec = SampleSpec(extra, loaded, input)
+        found = _from_iterable(data, expected_fields(recipe, None), spec)
     content = found.content
     if batch_size is None:
         batch_size = content.batch_size if content and takes_batches else 1
     batch_size = whole_number("the batch size", batch_size, 1, MAX_COUNT)
-    assembly = Assembly(output, target, format, batch_size, found.recipe, shaping)
+    assembly = Assembly(output, target, format, batch_size, found.recipe, spec)
     assembly.warnings += [*found.warnings, *_inherited_warnings(content)]
-    recast = _recasting(found.recipe_so_far, assembly.stored_recipe)
-    # Values that only the user vouches for are checked before their recipe goes on record.
-    so_far, is_ours = found.recipe_so_far, bool(content and content.recipe)
-    claimed = so_far if so_far and so_far.scale and not is_ours else None
-    audited = _audited_input(found, shaping) if claimed or not content else None
+    recast = _recasting(found.current_recipe, assembly.stored_recipe)
     with publishing(assembly.folder, boolean("force", force)) as staging:
-        assembly.start(staging, found.total, shaping.name)
-        count, measures = 0, []
-        for sample, entry in found.samples:
-            if count == MAX_COUNT:
-                message = f"there are more samples than the limit of {MAX_COUNT:,}"
-                raise DataError("too-many", "", message, "Give fewer.")
-            if audited and audited.layout:
-                measures.append(measure((entry.source, None), sample[audited.name], audited.layout))
-            try:
-                if recast:
-                    sample[shaping.name] = recast(sample[shaping.name], entry)
-            except DataError as cause:
-                raise DataError.of(cause.problem, entry.source) from cause
-            assembly.keep(count, assembly.put(count, sample), entry)
-            count += 1
-            if progress:
-                progress(count, found.total)
-        if audited and audited.layout:
-            assembly.warnings += _check_values(measures, audited.layout, claimed)
+        assembly.start(staging, found.total, spec.name)
+        count = _write(found, spec, recast, assembly, progress)
         if count < batch_size:
             message = f"found {counted(count, 'sample')}, too few for a batch of {batch_size:,}"
             raise DataError("too-few", "", message, "Lower --batch-size.")
         if count % batch_size:
             assembly.warnings.append(remainder_warning(count, batch_size))
-        skipped = [warning(n.code, n.source, n.message) for n in content.skipped] if content else []
+        skipped = skipped_of(content)
         whole = count - count % batch_size
         return assembly.finish(whole, Workers(usable_cores()), skipped, **_origin(content, whole))
+
+
+def _write(
+    found: _InputData,
+    spec: SampleSpec,
+    recast: Recasting | None,
+    assembly: Assembly,
+    progress: Progress | None,
+) -> int:
+    """Write and audit every sample, and say how many there were."""
+    audited, count, measures = _audited_input(found, spec), 0, []
+    for sample, entry in found.samples:
+        if count == MAX_COUNT:
+            message = f"there are more samples than the limit of {MAX_COUNT:,}"
+            raise DataError("too-many", "", message, "Give fewer.")
+        if audited and audited.layout:
+            measures.append(measure((entry.source, None), sample[audited.name], audited.layout))
+        try:
+            if recast:
+                sample[spec.name] = recast(sample[spec.name], entry)
+        except DataError as cause:
+            raise DataError.of(cause.problem, entry.source) from cause
+        assembly.keep(count, assembly.put(count, sample), entry)
+        count += 1
+        if progress:
+            progress(count, found.total)
+    if audited and audited.layout:
+        assembly.warnings += _check_values(measures, audited.layout, found.claimed_recipe)
+    return count
 
 
 def _inherited_warnings(content: manifest.Manifest | None) -> list[Problem]:
@@ -134,13 +172,15 @@ def _inherited_warnings(content: manifest.Manifest | None) -> list[Problem]:
     return [warning(n.code, n.source, n.message) for n in notes if n.code not in _FOUND_AGAIN]
 
 
-def _audited_input(found: Given, shaping: Shaping) -> Input | None:
+def _audited_input(found: _InputData, spec: SampleSpec) -> Input | None:
     """The recipe's input as it is given, or else the largest that may hold colour photos."""
-    if found.recipe_so_far:
-        return manifest.input_of(found.recipe_so_far, shaping.name)
+    if found.content and not found.claimed_recipe:  # it was audited when it was written
+        return None
+    if found.current_recipe:
+        return manifest.input_of(found.current_recipe, spec.name)
     images = [
         form
-        for form in shaping.inputs
+        for form in spec.inputs
         if form.layout and form.in_layout("nchw").shape[0] == 3
         if form.dtype.startswith(("float", "uint8"))
     ]
@@ -160,15 +200,15 @@ def _check_values(measures: list[Measure], layout: str, claimed: Recipe | None) 
     return [replace(each, severity="warning") for each in problems if each.code in telling]
 
 
-def _recasting(so_far: Recipe | None, wanted: Recipe | None) -> Recasting | None:
-    if so_far is None or wanted is None:
+def _recasting(current: Recipe | None, wanted: Recipe | None) -> Recasting | None:
+    if current is None or wanted is None:
         return None
-    if so_far.channels == "gray" and wanted.channels != "gray":
+    if current.channels == "gray" and wanted.channels != "gray":
         message = (
             "the data is grey, so the colour pixels that the new set stores cannot be recovered"
         )
         raise UsageError(message, "Build the set from the photos, or write --format png.")
-    return Recasting(so_far, wanted)
+    return Recasting(current, wanted)
 
 
 def _origin(content: manifest.Manifest | None, count: int) -> dict[str, Any]:
@@ -180,3 +220,183 @@ def _origin(content: manifest.Manifest | None, count: int) -> dict[str, Any]:
     if count < len(content.images):  # a manifest does not say what the dropped ones counted for
         origin |= {"classes": {}, "sources": {}}
     return origin
+
+
+# The samples that are given
+
+
+def _from_files(
+    path: StrPath, output: StrPath, stated: PartialRecipe, spec: SampleSpec
+) -> _InputData:
+    expected = Expected(stated, input_name=spec.asked_name, model=spec.model, takes_any_form=True)
+    reader = _opened(path, output, expected)
+    content = reader.inventory.manifest
+    recipe, current, oddities = _recipes(reader, expected, path)
+    if content:
+        spec.constants = content.constants | spec.constants
+    forms = [column.served for column in content.columns] if content else reader.forms
+    renamed = _renamed(forms, reader.inventory.name, spec, expected.model_inputs)
+    warnings = reader.warnings + oddities + _settle(list(renamed.values()), recipe, spec)
+
+    def samples() -> Iterator[tuple[Sample, manifest.Image]]:
+        for index, arrays in enumerate(reader):
+            sample = {form.name: arrays[name] for name, form in renamed.items()}
+            entry = reader.entry(index)
+            entry = msgspec.structs.replace(entry) if content else _entry(entry.source, recipe)
+            yield sample | spec.constants, entry
+
+    return _InputData(samples(), reader.inventory.count, recipe, current, content, tuple(warnings))
+
+
+def _opened(path: StrPath, output: StrPath, expected: Expected) -> SetReader:
+    inventory = take_inventory(path, expected)
+    check_apart(output, {file.path for each in inventory.inputs for file in each.files})
+    if inventory.manifest and Path(output).resolve().is_relative_to(inventory.root.resolve()):
+        message = "lies inside the set that is converted, which is never changed"
+        raise UsageError(message, "Give a folder beside it.", output)
+    reader = SetReader(inventory, path)
+    for problem in reader.warnings:
+        if problem.code == "unchecked-input" and problem.file.lower().endswith(".raw"):
+            message = "is raw data for a further input, and does not say its shape"
+            raise UsageError(message, "Save the inputs as NPY or NPZ files.", problem.file)
+    return reader
+
+
+def _renamed(
+    forms: list[Input], main: str, spec: SampleSpec, model_inputs: list[str]
+) -> dict[str, Input]:
+    """By its old name, each input that no constant replaces. An only one takes the asked name."""
+    kept = [form for form in forms if form.name not in spec.constants]
+    is_misnamed = spec.asked_name and len(kept) == 1 and main not in model_inputs
+    if main == UNNAMED or is_misnamed:
+        return {form.name: form._replace(name=spec.name) for form in kept}
+    spec.name = main
+    return {form.name: form for form in kept}
+
+
+def _settle(given: list[Input], recipe: Recipe | None, spec: SampleSpec) -> list[Problem]:
+    """Fix the set's inputs. A recipe makes only one, so warn of a twin that it leaves behind."""
+    if recipe is None:
+        spec.fix(given)
+        return []
+    image = manifest.input_of(recipe, spec.name)
+    spec.fix([image if form.name == image.name else form for form in given], image.name)
+    original = next((each for each in given if each.name == image.name), None)
+    if original is None or not recipe.scale or image.has_form_of(original):
+        return []
+    twins = [each.name for each in given if each is not original and each.has_form_of(original)]
+    if not twins:
+        return []
+    message = f"the recipe is applied only to {image.name}, and not to {some(twins)}"
+    hint = "If it is meant for all, apply it yourself, and convert the finished arrays."
+    return [warning("no-values", "", message, hint)]
+
+
+def _recipes(
+    reader: SetReader, expected: Expected, path: StrPath
+) -> tuple[Recipe | None, Recipe | None, list[Problem]]:
+    """The new set's recipe, the one whose tensors are stored, and what is odd about them."""
+    inventory, content, served = reader.inventory, reader.inventory.manifest, reader.main_form
+    if content and content.recipe:
+        intended = intended_recipe(inventory, expected)
+        # The canvas is in the pixels for good, so the set's own stays on record.
+        recipe = replace(
+            content.recipe, **{name: getattr(intended, name) for name in _VALUE_FIELDS}
+        )
+        oddities = [replace(each, file="") for each in departures_from(content, intended, path)]
+        return recipe, reader.stored_recipe, oddities  # with no path, as a manifest holds none
+    if inventory.is_picture and (not content or expected.fields.keys() & _VALUE_FIELDS):
+        recipe = intended_recipe(inventory, expected)
+        if inventory.channels == 1 and "channels" not in expected.fields:
+            recipe = replace(recipe, channels="gray")
+        return recipe, reader.stored_recipe, []
+    # The arrays as they were given, before a target changed their layout or their dtype.
+    inventory = replace(inventory, shape=served.shape, dtype=served.dtype, layout=served.layout)
+    if not (served.layout and expected.fields.get("scale")):
+        _check_nothing_is_asked(inventory, expected, path)
+        return None, None, []
+    recipe = intended_recipe(inventory, expected)
+    return recipe, _current_recipe(recipe, served), _order_warnings(recipe, served)
+
+
+def _check_nothing_is_asked(inventory: Inventory, expected: Expected, path: StrPath) -> None:
+    """Samples without a recipe are stored as they are. A model's demands are checked elsewhere."""
+    channels = "gray" if inventory.channels == 1 else "rgb"
+    as_they_are = {"channels": channels, "layout": inventory.layout, "dtype": inventory.dtype}
+    for name in ("scale", *_VALUE_FIELDS):
+        asked = expected.fields.get(name)
+        comes_from_model = expected.model and (name in ("layout", "dtype") or asked == "gray")
+        if asked not in (None, as_they_are.get(name)) and not comes_from_model:
+            form = f"{dimensions(inventory.shape)} {inventory.dtype}"
+            message = f"has samples of {form} and no recipe, so --{name} cannot be applied"
+            hint = "Leave it out, or say which values the images have, with --preset or --scale."
+            if inventory.count > 1 and axes.may_be_grey(inventory.shape):
+                hint = "Leave it out. If these are grey images, give --size and --channels gray."
+            elif not inventory.layout:
+                hint = f"Leave it out, as these are no images. {OUTPUTS_HINT}"
+            raise UsageError(message, hint, path)
+
+
+def _order_warnings(recipe: Recipe, form: Input) -> list[Problem]:
+    if form.dtype != "uint8" or recipe.channels != "bgr":
+        return []
+    message = "the pixels are taken to be BGR already, as arrays do not say their channel order"
+    hint = "If they are RGB, convert them to --format png first."
+    return [warning("assumed-order", "", message, hint)]
+
+
+def _current_recipe(recipe: Recipe, form: Input) -> Recipe:
+    """uint8 arrays are still pixels, and floats are the recipe's values already."""
+    base = plain_pixels(recipe) if form.dtype == "uint8" else recipe
+    if form.layout and form.dtype in DTYPES:
+        current = replace(base, layout=form.layout, dtype=form.dtype)
+        if current.shape == form.shape:
+            return current
+    message = f"the samples are {dimensions(form.shape)} {form.dtype}, "
+    message += f"but the recipe gives {dimensions(recipe.shape)} {recipe.dtype}"
+    raise UsageError(message, "Correct the recipe, or leave it out to store them as they are.")
+
+
+def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _InputData:
+    is_one_number = isinstance(data, np.ndarray) and not data.ndim
+    if is_one_number or isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
+        message = f"the data is a {type(data).__name__}, expected a path or an iterable of samples"
+        raise UsageError(message, "For one dict of whole arrays, give a dict for each sample.")
+    count = len(data) if isinstance(data, Sized) else 0
+    if isinstance(data, BatchStream):
+        count, data = count * data.batch_size, itertools.chain.from_iterable(map(_samples_in, data))
+    recipe = completed(stated) if size_in(stated) else None
+    # The model must suit what a recipe makes of the samples, and not the samples themselves.
+    reading = SampleSpec(None, None, spec.name) if recipe else spec
+    names = (f"sample {number}" for number in itertools.count())
+    samples = (
+        (reading.sample(each, name) | spec.constants, name)
+        for each, name in zip(data, names, strict=False)
+    )
+    if (first := next(samples, None)) is None:
+        raise DataError(
+            "too-few", "", "the iterable gives no sample", "A generator runs only once."
+        )
+    current, warnings = None, []
+    if recipe:
+        given = {form.name: form for form in reading.inputs}
+        image = max(given.values(), key=lambda form: (bool(form.layout), form.nbytes))
+        if spec.asked_name:
+            image = given[one_of("the image's input", spec.asked_name, given)]
+        spec.name, current = image.name, _current_recipe(recipe, image)
+        warnings = _order_warnings(recipe, image) + _settle(reading.inputs, recipe, spec)
+    entries = ((sample, _entry(name, recipe)) for sample, name in itertools.chain([first], samples))
+    return _InputData(entries, count, recipe, current, None, tuple(warnings))
+
+
+def _samples_in(batch: Any) -> Iterable[Any]:
+    if not isinstance(batch, dict):
+        return list(batch)
+    return [dict(zip(batch, arrays, strict=True)) for arrays in zip(*batch.values(), strict=True)]
+
+
+def _entry(name: str, recipe: Recipe | None) -> manifest.Image:
+    if recipe is None:
+        return manifest.Image(name, None, None, "", None, "", "")
+    whole = manifest.Box(0, 0, recipe.width, recipe.height)
+    return manifest.Image(name, recipe.width, recipe.height, "", whole, "", "")

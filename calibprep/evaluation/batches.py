@@ -40,8 +40,12 @@ class Batches:
     name: str = ""
     fingerprint: str = ""  # changes whenever a batch of the whole would
     files: list[Path] = field(default_factory=list)  # which no output may replace
-    is_a_set: bool = False
+    set_size: int | None = None  # all the samples of a stored set. None for photos.
     progress: Progress | None = None
+
+    @property
+    def is_a_set(self) -> bool:
+        return self.set_size is not None
 
     @property
     def samples(self) -> int:

@@ -15,7 +15,7 @@ from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.fields import PartialRecipe, parsed, size_in, without
 from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, checked_recipe, completed
-from calibprep.sampling.options import MAX_COUNT, Options
+from calibprep.sampling.options import DEFAULT_COUNT, MAX_COUNT, Options
 from calibprep.sampling.resolving import (
     RecipeRequest,
     expected_fields,
@@ -23,7 +23,7 @@ from calibprep.sampling.resolving import (
     implied_request,
     recipe_to_build,
 )
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sampling.transform import recipe_or_transform
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.opening import Glance, glance_at
@@ -38,6 +38,7 @@ from calibprep.system.shelf import Shelf
 from calibprep.system.workers import Progress, check_progress
 from calibprep.validation import Validation, examine
 
+MOST_CALIBRATING = 128  # photos. More cost time, and hardly change the ranges.
 MOST_CHECKED = 64
 _PIXELS_IN_MEMORY = 64 * MIB  # the rest wait in a temporary file
 _REGION_OPTIONS = ("boxes", "box_margin", "min_box", "tiles", "tile_overlap")
@@ -79,7 +80,7 @@ def open_batches(
     `with_truth` asks for the data's own labels, if it has any and `labels` names no others.
     """
     opener = _Opener(model, recipe, transform, progress)
-    options = opener.options(count, split)
+    options = opener.options(count, split, DEFAULT_COUNT)
     wants_own_labels = with_truth and labels is None
     if (found := opener.as_set(data, options)) is None:
         batches = opener.from_photos(data, options, wants_own_labels).batches
@@ -88,6 +89,14 @@ def open_batches(
         return with_labels_from(_chosen(found, replace(options, split=None)), labels, split)
     batches = _chosen(found, options)
     return _with_labels_beside(batches, found) if wants_own_labels else batches
+
+
+def open_photos(
+    model: Model, source: Any, recipe: Any, most: int, progress: Progress | None = None
+) -> Batches:
+    """Up to `most` photos with their labels, also where they would pass as a set."""
+    opener = _Opener(model, recipe, None, progress)
+    return opener.from_photos(source, opener.options(None, None, most), with_truth=True).batches
 
 
 def open_calibration(
@@ -107,7 +116,7 @@ def open_calibration(
     `split` belongs to `check`, if that is given. `count` belongs to it only beside a set.
     """
     opener = _Opener(model, recipe, transform, progress)
-    options, size = opener.options(count, split), opener.batch_size
+    options, size = opener.options(count, split, MOST_CALIBRATING), opener.batch_size
     most_checked = max(size, most_checked - most_checked % size)
     if check is not None:
         if found := opener.as_set(data, None):
@@ -150,8 +159,13 @@ class _Opener:
         self._recipe = recipe if isinstance(recipe, RecipeRequest) else checked_recipe(recipe)
         self._passed_over: list[Problem] = []
 
-    def options(self, count: int | str | None, split: str | None) -> Options:
-        return Options.of({"count": count, "split": split, "batch_size": self.batch_size})
+    def options(self, count: int | str | None, split: str | None, most: int) -> Options:
+        """`most` is for where no count is given."""
+        size = self.batch_size
+        most = max(size, most - most % size)
+        return Options.of(
+            {"count": count, "split": split, "batch_size": size, "default_count": most}
+        )
 
     def as_set(self, data: Any, options: Options | None) -> _Opened | None:
         """None for a source of photos. What may be either is a set if it passes as one.
@@ -201,7 +215,8 @@ class _Opener:
         codes = {problem.code for problem in validation.problems}
         problems = validation.problems + [p for p in samples.warnings if p.code not in codes]
         batches = self._batches(samples, path.resolve().name, problems)
-        return _Opened(replace(batches, notes=notes, is_a_set=True), samples, inventory, path)
+        batches = replace(batches, notes=notes, set_size=len(samples))
+        return _Opened(batches, samples, inventory, path)
 
     def from_photos(self, data: Any, options: Options, with_truth: bool) -> _Opened:
         notes: list[str] = []
@@ -213,18 +228,20 @@ class _Opener:
                 preprocessing, name = self.transform, None
             else:
                 raise UsageError("both a recipe and --transform are given", "Give one of them.")
-            found = self.prepared(source, preprocessing, Shaping(None, self.model, name), options)
+            found = self.prepared(
+                source, preprocessing, SampleSpec(None, self.model, name), options
+            )
         named = [Path(each) for each in as_list(data) if isinstance(each, str | os.PathLike)]
         batches = found.batches
         problems, files = self._passed_over + batches.problems, named + batches.files
         return found._replace(batches=replace(batches, notes=notes, problems=problems, files=files))
 
     def prepared(
-        self, source: Source, preprocessing: Any, shaping: Shaping, options: Options
+        self, source: Source, preprocessing: Any, spec: SampleSpec, options: Options
     ) -> _Opened:
-        recipe, transform = recipe_or_transform(preprocessing, shaping)
+        recipe, transform = recipe_or_transform(preprocessing, spec)
         shelf = Shelf(_PIXELS_IN_MEMORY)
-        samples = live_samples(source, recipe, transform, shaping, options, self.progress, shelf)
+        samples = live_samples(source, recipe, transform, spec, options, self.progress, shelf)
         batches = self._batches(samples, some(source.parts), samples.warnings)
         return _Opened(with_own_labels(batches, source), samples)
 
@@ -432,6 +449,6 @@ def _prepared_like(opener: _Opener, used: _Opened, data: Any, options: Options) 
         regions = {name: content.choice[name] for name in _REGION_OPTIONS if name in content.choice}
         # In the set's own order, the first photos left are those that it had a reason to pass over.
         options = replace(options, seed=content.seed ^ 1, **regions)
-    shaping = Shaping(None, None, used.inventory.name or None, content)
+    spec = SampleSpec(None, None, used.inventory.name or None, content)
     with _source(data, options, with_truth=True) as source:
-        return opener.prepared(source, preprocessing, shaping, options)
+        return opener.prepared(source, preprocessing, spec, options)

@@ -6,6 +6,7 @@ from calibprep.system.arrays import Shape
 
 _GREY_OR_COLOUR = {1, 3}
 _CHANNEL_COUNTS = {1, 3, 4}
+_LONGEST_PICTURE = 16  # times its shorter side, as a line of text is
 
 
 def size_of(shape: Shape, layout: str) -> tuple[int, int]:
@@ -25,6 +26,11 @@ def shape_of(size: tuple[int, int], channels: int, layout: str) -> Shape:
 def looks_like_an_image(shape: Shape) -> bool:
     """Whether it has three axes, with a photo's number of channels at one end."""
     return len(shape) == 3 and not _CHANNEL_COUNTS.isdisjoint({shape[0], shape[2]})
+
+
+def may_be_grey(shape: Shape) -> bool:
+    """Whether it has a picture's two sides. A table of scores or boxes is far longer than wide."""
+    return len(shape) == 2 and max(shape) <= _LONGEST_PICTURE * min(shape)
 
 
 def layout_of(shape: Shape) -> str:

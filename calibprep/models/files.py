@@ -11,21 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibprep.formats.onnx_tensor import DTYPES
-from calibprep.models.graph import attribute, fed_inputs, onnx
+from calibprep.models.graph import fed_inputs, onnx
+from calibprep.models.layouts import input_layouts
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import UsageError, reading
 from calibprep.system.extras import require
 from calibprep.system.files import MIB
 
 _LFS_HINT = "If it came from git, check that Git LFS fetched it."
-_CHANNELS_FIRST_TYPES = frozenset(
-    "AveragePool BatchNormalization Conv ConvTranspose GlobalAveragePool InstanceNormalization "
-    "MaxPool QLinearConv".split()
-)
-_AXIS_KEEPING_TYPES = frozenset(
-    "Add Cast Clip Concat DequantizeLinear Div Identity Mul Pad QuantizeLinear Relu Resize Sigmoid "
-    "Slice Sub Tanh".split()
-)
 
 
 class Description(NamedTuple):
@@ -60,8 +53,9 @@ def describe_onnx(proto: Any, path: Path) -> Description:
     entries = (entry for tensor in proto.graph.initializer for entry in tensor.external_data)
     places = {entry.value for entry in entries if entry.key == "location"}
     inputs = [_onnx_tensor(value) for value in fed_inputs(proto).values()]
+    layouts = input_layouts(proto)
     return Description(
-        [each._replace(layout=_layout_read(proto, each)) for each in inputs],
+        [each._replace(layout=layouts.get(each.name)) for each in inputs],
         [_onnx_tensor(value) for value in proto.graph.output],
         {entry.key: entry.value for entry in proto.metadata_props},
         [path.parent / place for place in sorted(places)],
@@ -75,22 +69,6 @@ def _onnx_tensor(value: Any) -> TensorSpec:
         return TensorSpec(value.name, (None,) * 4, dtype.lower(), has_rank=False)
     shape = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
     return TensorSpec(value.name, shape, dtype.lower())
-
-
-def _layout_read(proto: Any, input: TensorSpec) -> str | None:
-    """As the first node that minds the order of axes reads it."""
-    if len(input.shape) != 4:
-        return "nchw" if input.is_bare_image else None
-    alike = {input.name}
-    for node in proto.graph.node:
-        if node.op_type in _AXIS_KEEPING_TYPES and not alike.isdisjoint(node.input):
-            alike.update(node.output)
-        elif node.input and node.input[0] in alike:
-            if node.op_type in _CHANNELS_FIRST_TYPES:
-                return "nchw"
-            if node.op_type == "Transpose" and attribute(node, "perm", None) == [0, 3, 1, 2]:
-                return "nhwc"
-    return None
 
 
 def describe_tflite(path: Path) -> Description:

@@ -23,8 +23,8 @@ class TensorSpec(NamedTuple):
 
     @property
     def is_bare_image(self) -> bool:
-        """3xHxW with no batch axis, as Faster R-CNN takes it."""
-        return len(self.shape) == 3 and self.shape[0] == 3
+        """With no batch axis, as its layers show or as Faster R-CNN's 3xHxW does."""
+        return len(self.shape) == 3 and (self.layout is not None or self.shape[0] == 3)
 
     @property
     def batch_size(self) -> int | None:

@@ -1,27 +1,40 @@
 """Data made elsewhere: a folder of data files with or without a list, or one such file."""
 
+import math
 import os
 import re
 import zipfile
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from calibprep.formats import FORMATS
-from calibprep.problems import DataError, Problem, error, warning
-from calibprep.problems.wording import some
-from calibprep.sets.foreign_forms import inventory_of
-from calibprep.sets.inventory import DataFile, Expected, Inventory
+import numpy as np
+
+from calibprep.formats import FORMATS, axes
+from calibprep.formats.header import Header
+from calibprep.models.tensors import TensorSpec
+from calibprep.problems import DataError, Problem, UsageError, error, warning
+from calibprep.problems.wording import dimensions, some
+from calibprep.recipes.fields import without
+from calibprep.recipes.values import channel_count
+from calibprep.sets.header_checks import header_problems
+from calibprep.sets.inventory import DataFile, Expected, Inventory, with_others
 from calibprep.sets.listing import files_in, follow_list
-from calibprep.sources.lists import read_list
+from calibprep.sources import read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
-from calibprep.system.arrays import UNNAMED
+from calibprep.system.arrays import UNNAMED, Shape
 from calibprep.system.shell import shell_path
 from calibprep.targets import lists
 
+Item = TypeVar("Item")
+
+OUTPUTS_HINT = "A model's saved outputs are no calibration data. `calibprep compare` takes them."
 _FORMAT_OF = {**{name: name for name in FORMATS}, "npz": "npy", "jpeg": "jpg"}  # by suffix
 _PHOTOS = ("png", "jpg", "jpeg", "bmp")  # which tools take side by side
+_MISFIT_CODES = ("wrong-shape", "wrong-size", "short-data")
 _MOST_INPUTS = 8  # an NPZ with more arrays holds them for one input
 
 
@@ -52,47 +65,59 @@ def contents_of(path: Path) -> Contents:
 
 
 def foreign_inventory(path: Path, expected: Expected) -> Inventory:
-    contents = root, list_file, names, suffixes = contents_of(path)
-    has_list = list_file is not None
-    if not suffixes:
-        kinds = ", ".join(f".{suffix}" for suffix in _FORMAT_OF)
-        hint = "Headerless files must end in .raw."
-        if any(suffix_of(name) in IMAGE_SUFFIXES for name in names) or path == list_file:
-            hint = f"`calibprep build {shell_path(path)} -o SET --preset NAME` makes a set."
-        raise DataError("no-data", path, f"holds no calibration data, expected {kinds}", hint)
+    contents, problems = contents_of(path), list[Problem]()
+    if not contents.suffixes:
+        raise _no_data(path, contents)
+    files_by_input = _files_by_input(contents, expected, problems)
+    if contents.suffixes == (".npz",):
+        arrays = _arrays_in(next(iter(files_by_input.values())), expected, problems)
+        files_by_input = _those_the_model_takes(arrays, expected, problems)
+    inventory = _inventory_of(contents, files_by_input, expected, path)
+    inventory.list_file, inventory.problems = contents.list_file, problems + inventory.problems
+    if not inventory.listed:
+        hint = "Check it, and any list."
+        inventory.problems.append(error("no-data", path.name, "has no images", hint))
+    if contents.list_file or expected.target:
+        _tolerate_photo_sizes(inventory)
+    _name_saved_outputs(inventory, expected)
+    return inventory
+
+
+# Which files are the data
+
+
+def _no_data(path: Path, contents: Contents) -> DataError:
+    kinds = ", ".join(f".{suffix}" for suffix in _FORMAT_OF)
+    hint = "Headerless files must end in .raw."
+    has_photos = any(suffix_of(name) in IMAGE_SUFFIXES for name in contents.names)
+    if has_photos or suffix_of(path.name) == "txt":
+        hint = f"`calibprep build {shell_path(path)} -o SET --preset NAME` makes a set."
+    return DataError("no-data", path, f"holds no calibration data, expected {kinds}", hint)
+
+
+def _files_by_input(
+    contents: Contents, expected: Expected, problems: list[Problem]
+) -> dict[str, list[DataFile]]:
+    root, list_file, names, suffixes = contents
     everywhere = contents.data_names
     present = [name for name in everywhere if "/" not in name] or everywhere
-    problems = list[Problem]()
     if list_file:
-        columns, problems = follow_list(list_file, present, suffixes, expected.target, False)
-    else:
-        columns = _onnx_test_inputs(root, present) or {
-            "input_0": _of_one_kind(names, present, suffixes[0], expected, problems)
-        }
+        columns, of_the_list = follow_list(list_file, present, suffixes, expected.target, False)
+        problems += of_the_list
+    elif not (columns := _onnx_test_inputs(root, present)):
+        columns = {"input_0": _of_one_kind(names, present, suffixes[0], expected, problems)}
     on_list = {name for column in columns.values() for name in column}
     if below := sorted(set(everywhere) - set(present) - on_list):
         message = f"the files in subfolders are passed over: {some(below)}"
         problems.append(warning("unlisted", "", message, "Give such a folder by itself."))
-    if has_list:  # some tools read every file of a folder, so those beside the listed ones count
+    if list_file:  # some tools read every file of a folder, so those beside the listed ones count
         folders = set(map(os.path.dirname, on_list or present))
         beside = [n for n in present if n not in on_list and os.path.dirname(n) in folders]
         next(iter(columns.values())).extend(beside)
-    files_by_input = {
+    return {
         key: [data_file(root, name, name in on_list) for name in column]
         for key, column in _named_by_model(columns, expected).items()
     }
-    if suffixes == (".npz",):
-        arrays = _arrays_in(next(iter(files_by_input.values())), expected, problems)
-        files_by_input = _those_the_model_takes(arrays, expected, problems)
-    inventory = inventory_of(root, files_by_input, _FORMAT_OF[suffixes[0][1:]], expected, path)
-    inventory.list_file = list_file if has_list else None
-    inventory.problems = problems + inventory.problems
-    if not inventory.listed:
-        hint = "Check it, and any list."
-        inventory.problems.append(error("no-data", path.name, "has no images", hint))
-    if has_list or expected.target:
-        _tolerate_photo_sizes(inventory)
-    return inventory
 
 
 def _first_entries(list_file: Path, is_given: bool) -> list[str]:
@@ -211,3 +236,193 @@ def _arrays_in(
     if not expected.takes_any_form or len(by_key) > 1:  # converting renames an only input
         problems += misnamed
     return by_key
+
+
+# What its samples look like
+
+
+def _inventory_of(
+    contents: Contents, files_by_input: dict[str, list[DataFile]], expected: Expected, path: Path
+) -> Inventory:
+    """The user's options describe the main input. The others must keep step with it."""
+    raw = _raw_image(contents, expected, path) if contents.format == "raw" else None
+    faults = {name: _inspect(files, raw, expected, name) for name, files in files_by_input.items()}
+    main_name = expected.input_name
+    if main_name is None or main_name not in files_by_input:
+        main_name = max(files_by_input, key=lambda name: _bulk(files_by_input[name]))
+    main_files = files_by_input[main_name]
+    is_first = main_name == next(iter(files_by_input))
+    format = contents.format if is_first else main_files[0].format
+    main = _settle(contents.root, format, main_files, expected, expected.spec(main_name))
+    main.problems = faults[main_name] + _stack_warnings(main, expected)
+    inputs = []
+    for name, files in files_by_input.items():
+        if each := main if name == main_name else _beside(main, files, name, expected):
+            count = _batch_size(each.files, expected)
+            each.problems += [p for file in each.files for p in header_problems(file, each, count)]
+            is_named = len(files_by_input) > 1 or any(file.member for file in files)
+            each.name = name if is_named else UNNAMED
+            inputs.append(each)
+    return with_others(inputs, next(at for at, each in enumerate(inputs) if each is main))
+
+
+def _inspect(
+    files: list[DataFile], raw: Header | None, expected: Expected, name: str
+) -> list[Problem]:
+    may_be_anything = expected.takes_any_form and not expected.size
+    hints = axes.Hints(_rank(expected.spec(name)), may_be_anything, is_alone=len(files) <= 1)
+    sample_of = partial(axes.sample_shape, hints=hints)
+    return [problem for file in files for problem in file.inspect(raw, sample_of)]
+
+
+def _rank(spec: TensorSpec | None) -> int | None:
+    return spec.sample_rank if spec else None
+
+
+def _bulk(files: list[DataFile]) -> tuple[bool, int]:
+    shape = files[0].header.shape if files and files[0].header else ()
+    return len(shape) > 2, math.prod(shape)
+
+
+def _batch_size(files: list[DataFile], expected: Expected) -> int | None:
+    """What each file must hold. A numbered series can be converted although its last is short."""
+    is_a_series = len({re.sub(r"\d+", "", file.name) for file in files}) == 1
+    if expected.takes_any_form and is_a_series:
+        return None
+    return _commonest(file.count for file in files if file.is_readable)
+
+
+def _stack_warnings(inventory: Inventory, expected: Expected) -> list[Problem]:
+    for file in inventory.files if inventory.layout and not expected.model else ():
+        if file.header and axes.may_be_clips(file.header.shape):
+            message = f"is {dimensions(file.header.shape)}, which is read as {file.count:,} images"
+            hint = (
+                "If these are clips, give --model, or make a set of them with `calibprep convert`."
+            )
+            return [warning("ambiguous-axes", file.name, message, hint)]
+    return []
+
+
+def _beside(
+    main: Inventory, files: list[DataFile], name: str, expected: Expected
+) -> Inventory | None:
+    """Another input's inventory, if it has one array for each of the main input's samples."""
+    problems, files, spec = [], [file for file in files if file.is_listed], expected.spec(name)
+    if not files:
+        return None
+    for file, leader in zip(files, main.listed, strict=False):
+        if file.format != "raw":
+            problems += file.inspect(None, partial(_shape_beside, leader, _rank(spec)))
+    counts = [file.count for file in files], [file.count for file in main.listed]
+    if files[0].format == "raw" or (counts[0] != counts[1] and not problems):
+        reason = "is raw" if files[0].format == "raw" else "has another number of samples"
+        message = f"{reason}, so the input {name!r} is passed over"
+        main.problems.append(warning("unchecked-input", files[0].name, message))
+        main.problems += _uneven_lengths([file for file in files if file.format == "raw"])
+        return None
+    other = _settle(main.root, files[0].format, files, Expected({}), spec)
+    other.problems = problems
+    return other
+
+
+def _shape_beside(leader: DataFile, rank: int | None, shape: Shape) -> Shape:
+    """Of one sample. Unless the model says, a file has a batch axis if the main input's has one."""
+    if leader.count > 1:
+        return shape[1:]
+    has_batch = not leader.header or leader.header.shape != leader.shape
+    has_batch = has_batch or FORMATS[leader.format].is_picture  # which could not show one
+    return shape[1:] if axes.is_batch_of_one(shape, rank, if_unknown=has_batch) else shape
+
+
+def _uneven_lengths(files: list[DataFile]) -> list[Problem]:
+    """All that can be said of raw files of an unknown shape."""
+    lengths = {file.name: file.path.stat().st_size for file in files}
+    usual, hint = _commonest(lengths.values()), "Write the file again."
+    return [
+        error("wrong-size", name, f"has {length:,} bytes, but most like it have {usual:,}", hint)
+        for name, length in lengths.items()
+        if length != usual
+    ]
+
+
+def _raw_image(contents: Contents, expected: Expected, path: Path) -> Header:
+    if not expected.size:
+        hint = "Give --size, and --layout, --channels and --dtype unless NCHW, RGB and float32."
+        hint = OUTPUTS_HINT if _are_named_as_outputs(contents.data_names) else hint
+        raise UsageError("holds raw files, which do not say their shape", hint, path)
+    channels, layout = _channel_count(expected) or 3, _layout(expected) or "nchw"
+    shape = axes.shape_of(expected.size, channels, layout)
+    return Header(shape, np.dtype(expected.fields.get("dtype") or "float32"), 0)
+
+
+def _settle(
+    root: Path, format: str, files: list[DataFile], expected: Expected, spec: TensorSpec | None
+) -> Inventory:
+    """What every sample should be: as the user or the model says, else as most are."""
+    if expected.takes_any_form:
+        expected = expected._replace(fields=without(expected.fields, "layout", "dtype"))
+    deciding = [file for file in files if file.is_listed and file.header] or files
+    known = [(f.shape, f.header.dtype.name) for f in deciding if f.header and all(f.shape)]
+    usual = _commonest(shape for shape, _ in known)
+    dtype = _commonest(dtype for _, dtype in known) or "uint8"
+    is_picture = FORMATS[format].is_picture
+    if not is_picture:
+        dtype = _tensor_dtype(expected) or dtype
+    if usual is not None and len(usual) != 3 and not expected.size:
+        return Inventory(root, format, files, usual, None, dtype, "the commonest shape")
+    if usual is None or len(usual) != 3:
+        usual = axes.shape_of((0, 0), 3, "nhwc" if is_picture else "nchw")
+    layout = "nhwc" if is_picture else _own_layout(usual, spec)
+    size, channels = expected.size or axes.size_of(usual, layout), axes.channels_of(usual, layout)
+    if not is_picture:
+        layout, channels = _layout(expected) or layout, _channel_count(expected) or channels
+    size_from = expected.size_from if expected.size else "the commonest size"
+    shape = axes.shape_of(size, channels, layout)
+    return Inventory(root, format, files, shape, layout, dtype, size_from)
+
+
+def _own_layout(shape: Shape, spec: TensorSpec | None) -> str:
+    """The model's, if arrays of this shape suit it."""
+    return spec.layout if spec and spec.layout and spec.accepts(shape) else axes.layout_of(shape)
+
+
+def _tensor_dtype(expected: Expected) -> str | None:
+    """A tool that normalises by itself takes pixels of any type."""
+    target = expected.target
+    if target and target.normalises != "data":
+        return None
+    return (target.dtype if target else None) or expected.fields.get("dtype")
+
+
+def _layout(expected: Expected) -> str | None:
+    return (expected.target and expected.target.layout) or expected.fields.get("layout")
+
+
+def _channel_count(expected: Expected) -> int | None:
+    if "channels" in expected.fields:
+        return channel_count(expected.fields["channels"])
+    image = expected.model.likely_image(expected.input_name) if expected.model else None
+    return 3 if image and 3 in (image.shape[-3], image.shape[-1]) else None
+
+
+def _name_saved_outputs(inventory: Inventory, expected: Expected) -> None:
+    """Only in errors, since one model's outputs can be the inputs of the next."""
+    outputs = expected.model.outputs if expected.model else []
+    headers = [file.header for file in inventory.files if file.header]
+    has_their_shape = headers and any(
+        each.has_rank and each.accepts(headers[0].shape) for each in outputs
+    )
+    if has_their_shape or _are_named_as_outputs([file.name for file in inventory.files]):
+        inventory.problems = [
+            replace(problem, hint=OUTPUTS_HINT) if problem.code in _MISFIT_CODES else problem
+            for problem in inventory.problems
+        ]
+
+
+def _are_named_as_outputs(names: list[str]) -> bool:
+    """As Qualcomm's tools and ONNX's test data name them."""
+    return all(re.search(r"(^|/)Result_\d+/|(^|/)output_\d+\.pb$", name) for name in names)
+
+
+def _commonest(items: Iterable[Item]) -> Item | None:
+    return next((item for item, _ in Counter(items).most_common(1)), None)

@@ -5,7 +5,7 @@ import math
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -14,17 +14,21 @@ import numpy as np
 from calibprep.decoding import open_picture
 from calibprep.decoding.picture import Settings
 from calibprep.formats import FORMATS
+from calibprep.formats.axes import channels_of, image_shape, size_of
 from calibprep.formats.header import Header, check_length
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.models.model import Model
+from calibprep.models.tensors import TensorSpec
 from calibprep.problems import DataError, Problem, reading
 from calibprep.recipes.fields import PartialRecipe, size_in
 from calibprep.recipes.recipe import Recipe
 from calibprep.sets.manifest import Manifest
-from calibprep.sources.archives import open_zip_member
+from calibprep.sources.storage.archives import open_zip_member
 from calibprep.system.arrays import UNNAMED, Array, Input, Shape
 from calibprep.system.files import Opened, SharedFile, check_size, open_regular
 from calibprep.targets.table import Target
+
+__all__ = ["DataFile", "Expected", "Inventory", "channels_of", "size_of", "with_others"]  # MOVED
 
 
 class Expected(NamedTuple):
@@ -47,6 +51,11 @@ class Expected(NamedTuple):
     @property
     def model_inputs(self) -> list[str]:
         return [each.name for each in self.model.inputs] if self.model else []
+
+    def spec(self, name: str) -> TensorSpec | None:
+        """The model's input for the data of this name. An only input takes data of any name."""
+        model = self.model
+        return model.input_named(name if len(model.inputs) > 1 else UNNAMED) if model else None
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -116,7 +125,7 @@ class DataFile:
         elif self.header:
             self.shape = (sample_of or image_shape)(self.header.shape)
         self.is_readable = self.header is not None and not problems
-        return [replace(problem, file=self.name) for problem in problems]
+        return [problem.about(self.name) for problem in problems]
 
     def images(self, start: int = 0, digest: Any = None) -> Iterator[Array]:
         """As stored, each in a new array, with one in memory at a time.
@@ -248,20 +257,6 @@ def with_others(inputs: list[Inventory], main: int | None = None) -> Inventory:
     chosen.problems = [problem for each in inputs for problem in each.problems]
     chosen.others = [each for each in inputs if each is not chosen]
     return chosen
-
-
-def size_of(shape: Shape, layout: str) -> tuple[int, int]:
-    height, width = shape[1:] if layout == "nchw" else shape[:2]
-    return width, height
-
-
-def channels_of(shape: Shape, layout: str) -> int:
-    return shape[0 if layout == "nchw" else 2]
-
-
-def image_shape(shape: Shape) -> Shape:
-    has_channels = len(shape) > 3 or (len(shape) == 3 and {shape[0], shape[2]} & {1, 3, 4})
-    return shape[-3:] if has_channels else (1, 1, 1, *shape[-2:])[-3:]
 
 
 def _read_array(stream: IO[bytes], shape: Shape, dtype: "np.dtype[np.generic]") -> Array:

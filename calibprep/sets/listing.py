@@ -6,9 +6,8 @@ from pathlib import Path
 
 from calibprep.problems import DataError, Problem, error, reading, warning
 from calibprep.problems.wording import some
-from calibprep.sources.lists import find_listed, has_its_folder, read_list
-from calibprep.sources.locating import path_parts
-from calibprep.sources.source import is_hidden
+from calibprep.sources import find_listed, has_its_folder, read_list
+from calibprep.sources.source import is_hidden, path_parts
 from calibprep.targets.lists import entries_of
 from calibprep.targets.table import Target
 
@@ -39,7 +38,7 @@ def follow_list(
     try:
         lines = read_list(path)
     except DataError as cause:
-        return {"input_0": present}, [DataError.of(cause.problem, path.name).problem]
+        return {"input_0": present}, [cause.problem.about(path.name)]
     known, root = set(present), os.path.abspath(path.parent)
     rows: dict[frozenset[tuple[str, str]], dict[str, str]] = {}
     problems = []

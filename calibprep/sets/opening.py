@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from calibprep.formats import FORMATS
 from calibprep.formats.axes import size_of
+from calibprep.formats.versions import MAX_MANIFEST_BYTES
 from calibprep.problems import DataError, StrPath, UsageError, checked_path, reading
-from calibprep.recipes.configs import MAX_MANIFEST_BYTES
 from calibprep.sets import manifest
 from calibprep.sets.foreign import Contents, contents_of, data_file, foreign_inventory
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.own import own_inventory
-from calibprep.sources import as_list
-from calibprep.sources.folder import is_our_set
+from calibprep.sources import as_list, is_our_set
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.system.text import parse_json, read_text
 from calibprep.targets import lists
@@ -50,8 +49,9 @@ def glance_at(data: Any) -> Glance | None:
         contents = contents_of(path)
     except DataError:
         return None
-    if not contents.suffixes:
-        return None
+    if not contents.suffixes:  # the error for a set says how to name headerless files
+        is_headerless = path.is_dir() and all(each.suffix == ".bin" for each in path.iterdir())
+        return Glance(path) if is_headerless else None
     names, format = contents.data_names, contents.format
     if not FORMATS[format].is_picture:
         photos = [name for name in contents.names if suffix_of(name) in IMAGE_SUFFIXES]

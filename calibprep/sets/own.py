@@ -12,7 +12,7 @@ from calibprep.formats.header import Header
 from calibprep.problems import Problem, error, warning
 from calibprep.problems.wording import dimensions
 from calibprep.sets import manifest
-from calibprep.sets.comparing import compare
+from calibprep.sets.header_checks import header_problems
 from calibprep.sets.inventory import DataFile, Expected, Inventory, with_others
 from calibprep.sets.listing import files_in, follow_list
 from calibprep.system.files import open_regular
@@ -74,7 +74,7 @@ def _one_input(
         inventory.problems += file.inspect(
             Header(shape, np.dtype(dtype), 0), lambda sides: sides[1:]
         )
-        inventory.problems += compare(file, inventory, len(content.images) // len(files))
+        inventory.problems += header_problems(file, inventory, len(content.images) // len(files))
     return inventory
 
 

@@ -14,7 +14,7 @@ from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, steps_of
 from calibprep.recipes.values import as_rgb, channels_last
 from calibprep.sets.inventory import DataFile, Inventory
-from calibprep.sets.manifest import Image
+from calibprep.sets.manifest import Image, Manifest
 from calibprep.sets.writing import sample_checksum
 from calibprep.system.arrays import Array, Input, Sample
 from calibprep.system.files import checksum
@@ -38,11 +38,9 @@ class SetReader:
         self.warnings = _one_of_each_kind(inventory.problems)
         self.forms = [each.form for each in inventory.inputs]
         self.checksums: list[str] = []  # those of data made elsewhere are learnt as it is read
-        self.skipped: list[Problem] = []
         if content:
             self.forms = [c.stored if c.by_recipe else c.served for c in content.columns]
             self.checksums = [image.checksum for image in content.images]
-            self.skipped = [warning(n.code, n.source, n.message) for n in content.skipped]
 
     @property
     def main_form(self) -> Input:
@@ -108,6 +106,11 @@ class SetReader:
         file, place = self._places[0][index]
         message = f"or another input's file {message}" if self.inventory.others else message
         return DataError(code, file.path, message, hint, file.place(place)[1])
+
+
+def skipped_of(content: Manifest | None) -> list[Problem]:
+    """The files that were left out when a set was built."""
+    return [warning(n.code, n.source, n.message) for n in content.skipped] if content else []
 
 
 def _raise_first_error(inventory: Inventory, path: StrPath, recipe: Recipe | None) -> None:

@@ -15,7 +15,7 @@ from calibprep.problems.wording import counted
 from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields
 from calibprep.sampling.options import Options
 from calibprep.sampling.resolving import batch_size_for
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sampling.transform import recipe_or_transform
 from calibprep.sets.inventory import Expected
 from calibprep.sets.opening import take_inventory
@@ -95,12 +95,12 @@ class BatchStream:
         Each image is decoded once, now. Its pixels wait in memory, or in a temporary file.
         All arguments mean what they do for `calibprep.build`.
         """
-        shaping = Shaping(extra, optional_model(model), input)
-        batch_size = batch_size_for(shaping.model, batch_size)
+        spec = SampleSpec(extra, optional_model(model), input)
+        batch_size = batch_size_for(spec.model, batch_size)
         options = Options.of(locals(), unknown)
         # So that a copy finds the same files from any working folder.
         sources, options.images = [anchored(each) for each in as_list(source)], anchored(images)
-        return _live(cls, sources, recipe, shaping, options, progress)
+        return _live(cls, sources, recipe, spec, options, progress)
 
     @property
     def batch_size(self) -> int:
@@ -173,16 +173,16 @@ def _live(
     kind: type[BatchStream],
     sources: list[Any],
     preprocessing: object,
-    shaping: Shaping,
+    spec: SampleSpec,
     options: Options,
     progress: Progress | None = None,
 ) -> BatchStream:
-    again = partial(_live, BatchStream, sources, preprocessing, shaping, options)
-    shaping = copy.deepcopy(shaping)  # which its first sample changes
-    recipe, transform = recipe_or_transform(preprocessing, shaping)
+    again = partial(_live, BatchStream, sources, preprocessing, spec, options)
+    spec = copy.deepcopy(spec)  # which its first sample changes
+    recipe, transform = recipe_or_transform(preprocessing, spec)
     source = open_sources(sources, options.narrowing)
     with source.resources:
-        samples = live_samples(source, recipe, transform, shaping, options, progress, Shelf())
+        samples = live_samples(source, recipe, transform, spec, options, progress, Shelf())
     stream = kind.__new__(kind)
     stream._samples, stream._again = samples, again
     for problem in samples.warnings:

@@ -20,7 +20,7 @@ from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
 from calibprep.sampling.picking import Picker
 from calibprep.sampling.queueing import Item
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sampling.transform import Transform
 from calibprep.sets.writing import sample_checksum
 from calibprep.sources.source import Source
@@ -45,7 +45,7 @@ def live_samples(
     source: Source,
     recipe: Recipe | None,
     transform: Transform | None,
-    shaping: Shaping,
+    spec: SampleSpec,
     options: Options,
     progress: Progress | None,
     shelf: Shelf,
@@ -55,16 +55,16 @@ def live_samples(
 
     def store(slot: int, item: Item, fitted: Fitted) -> _Kept:
         if transform is None:
-            return {shaping.name: shelf.put(fitted.shown)}, str(item.region or "")
+            return {spec.name: shelf.put(fitted.shown)}, str(item.region or "")
         sample = transform(fitted.shown, str(item))
-        mark = sample_checksum([checksum(sample[each.name]) for each in shaping.inputs])
+        mark = sample_checksum([checksum(sample[each.name]) for each in spec.inputs])
         return {name: shelf.put(array) for name, array in sample.items()}, mark
 
     picked: list[Picked[_Kept]] = []
     picker = Picker(Loader(source, recipe, options, Workers(options.workers)))
     picker.pick(store, picked.append, progress)
     del picked[picker.finish() :]
-    shaping.check_batch_size(options.batch_size)
+    spec.check_batch_size(options.batch_size)
     paths = [source.path_of(each.item.name) for each in picked]
     stamps = [_stamp(path) for path in paths]
 
@@ -74,7 +74,7 @@ def live_samples(
         if path and is_touched and file_checksum(path) != each.source_hash:
             message = "has changed since the stream was opened"
             raise DataError("checksum-mismatch", each.item.name, message, "Open the stream again.")
-        for name, array in shaping.constants.items():
+        for name, array in spec.constants.items():
             out[name][...] = array
         for name, fetch in each.stored[0].items():
             if steps:
@@ -92,7 +92,7 @@ def live_samples(
         return Origin(index, name, region, placement, each.size, each.source_hash)
 
     warnings = doubts(values_of(recipe)) if recipe else []
-    warnings += shaping.warnings + picker.warnings + (transform.warnings if transform else [])
+    warnings += spec.warnings + picker.warnings + (transform.warnings if transform else [])
     if skipped := picker.skipped:
         named = some([f"{problem.file} ({problem.code})" for problem in skipped])
         message = f"skipped {counted(len(skipped), 'file')}: {named}"
@@ -101,9 +101,9 @@ def live_samples(
         fill,
         origin,
         checksums=[each.source_hash + each.stored[1] for each in picked],
-        conversion=spelt_out(recipe) + "".join(map(checksum, shaping.constants.values())),
-        inputs=shaping.inputs,
-        main_input=shaping.name,
+        conversion=spelt_out(recipe) + "".join(map(checksum, spec.constants.values())),
+        inputs=spec.inputs,
+        main_input=spec.name,
         recipe=recipe,
         batch_size=options.batch_size,
         skipped=skipped,

@@ -9,7 +9,7 @@ from calibprep.recipes.recipe import Recipe, spelt_out, values_of
 from calibprep.sampling.regions import Region
 from calibprep.sets import manifest
 from calibprep.sets.inventory import Inventory
-from calibprep.sets.reading import Recasting, SetReader
+from calibprep.sets.reading import Recasting, SetReader, skipped_of
 from calibprep.stream.samples import Origin, Samples, batch_warnings
 from calibprep.system.arrays import Sample
 from calibprep.targets import lists
@@ -55,7 +55,7 @@ def stored_samples(
         main_input=inventory.name,
         recipe=recipe,
         batch_size=batch_size,
-        skipped=reader.skipped,
+        skipped=skipped_of(content),
         warnings=warnings + reader.warnings + batch_warnings(inventory.count, batch_size, path),
         files=[inventory.root / manifest.NAME, inventory.root / lists.NAME, *data_files],
     )

@@ -3,15 +3,16 @@
 import math
 
 from calibprep.formats import FORMATS, ppm
+from calibprep.formats.axes import size_of
 from calibprep.problems import Problem, error, warning
 from calibprep.problems.wording import dimensions
 from calibprep.recipes.fields import MAX_SIDE
-from calibprep.sets.inventory import DataFile, Inventory, size_of
+from calibprep.sets.inventory import DataFile, Inventory
 
 _MAX_IMAGE_VALUES = 3 * MAX_SIDE**2
 
 
-def compare(file: DataFile, inventory: Inventory, count: int | None) -> list[Problem]:
+def header_problems(file: DataFile, inventory: Inventory, count: int | None) -> list[Problem]:
     """`count` is how many images a file should hold, if that is known."""
     if not file.header or not math.prod(file.header.shape):
         return []

@@ -1,0 +1,217 @@
+"""Makes samples of one form from whatever a transform or an iterable gives, and of constants."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from calibprep.formats import axes
+from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.models.model import Model
+from calibprep.models.tensors import TensorSpec
+from calibprep.problems import DataError, Problem, UsageError, one_of, warning
+from calibprep.problems.wording import dimensions, some
+from calibprep.sets.manifest import Manifest
+from calibprep.system.arrays import UNNAMED, Array, Input, Sample
+
+_IMAGE_NAME = "images"  # beside constants, where neither the user nor a model names it
+
+
+class SampleSpec:
+    """The first sample fixes the names, shapes and dtypes of all.
+
+    `extra` holds the constants for other inputs, and `name` is that of an unnamed array.
+    `like` is a set that is being built again. Without a model, it gives the inputs' order and form.
+    """
+
+    def __init__(
+        self,
+        extra: Any,
+        model: Model | None,
+        name: str | None,
+        like: Manifest | None = None,
+    ) -> None:
+        if not isinstance(extra, Mapping | None):
+            raise UsageError(f"extra is a {type(extra).__name__}, expected a dict by input name")
+        self.model = model
+        self._known = {each.name: each for each in (model.inputs if model else _inputs_of(like))}
+        extra = {**(like.constants if like else {}), **(extra or {})}
+        self.constants = {key: self._constant(key, value) for key, value in extra.items()}
+        unfilled = [each for each in self._known if each not in self.constants]
+        if name is None and len(unfilled) == 1:
+            name = unfilled[0]
+        self.asked_name = name  # which the user or the model gives to the image's input
+        has_default_name = self.constants and (not model or _IMAGE_NAME in unfilled)
+        self.name = name or (_IMAGE_NAME if has_default_name else UNNAMED)
+        self.inputs: list[Input] = []
+        self._first: set[tuple[str, tuple[int, ...], str]] = set()
+        self.warnings: list[Problem] = []
+
+    def fix(self, made: list[Input], by_recipe: str | None = None) -> None:
+        """Settle the inputs: these and the constants, in the model's order."""
+        if twice := [each.name for each in made if each.name in self.constants]:
+            raise UsageError(f"the input {twice[0]!r} has both samples and a constant", "Drop one.")
+        inputs = [*made, *(_form_of(name, array) for name, array in self.constants.items())]
+        for problem in self.model.problems(inputs, by_recipe) if self.model else ():
+            if problem.severity == "error":
+                raise UsageError(problem.message, problem.hint, problem.file)
+            self.warnings.append(problem)
+        if doubles := [each.name or "the samples" for each in inputs if each.dtype == "float64"]:
+            message = f"float64 is stored for {some(doubles)}, but models take float32"
+            self.warnings.append(warning("wrong-dtype", "", message, "Cast with astype."))
+        inputs = [each if each.name == by_recipe else self._as_known(each) for each in inputs]
+        places = {name: place for place, name in enumerate(self._known)}
+        self.inputs = sorted(inputs, key=lambda each: places.get(each.name, len(places)))
+
+    def layout_warnings(self, wanted: str | None) -> list[Problem]:
+        """For a target that wants this layout, about arrays whose own is only a guess."""
+        guessed = [
+            form
+            for form in self.inputs
+            if form.layout and not axes.looks_like_an_image(form.shape)
+            if not self._known_layout(form.name)
+        ]
+        return [_layout_warning(form, wanted) for form in guessed] if wanted else []
+
+    def check_batch_size(self, size: int) -> None:
+        """Once the inputs are fixed. Another input may fix what the image's leaves open."""
+        for form in self.inputs:
+            if not self.model or not (wanted := self.model.input_named(form.name)):
+                continue
+            if wanted.batches(form.shape):
+                needed, reason = wanted.shape[0], f"its {wanted}"
+            else:  # all samples share a constant
+                needed = None if form.name in self.constants else 1
+                reason = f"its {wanted}, with no batch axis"
+            if needed not in (None, size):
+                message = f"the batch size is {size}, but {reason}"
+                raise UsageError(message, f"Give --batch-size {needed}.", self.model.path)
+
+    def sample(self, given: Any, origin: str) -> Sample:
+        """`origin` is what an error calls it."""
+        named = dict(given) if isinstance(given, Mapping) else {self.name: given}
+        if not named or not all(isinstance(name, str) for name in named):
+            raise _bad_sample(origin, f"has the keys {list(named)}, expected the inputs' names")
+        arrays = self._unbatched({name: _numbers(named[name], origin) for name in named})
+        found = {(name, array.shape, array.dtype.name) for name, array in arrays.items()}
+        if not self.inputs:
+            self._first = found
+            self.fix([_form_of(name, array) for name, array in arrays.items()])
+        if found != self._first:
+            message = f"gives {_in_words(found)}, but the first sample is {_in_words(self._first)}"
+            raise _bad_sample(origin, message)
+        for name, array in arrays.items():
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                message = f"gives NaN or infinity{f' for {name}' if name else ''}"
+                raise DataError("not-finite", origin, message, "Look for a division by zero.")
+        return arrays | self.constants
+
+    def _spec(self, name: str) -> TensorSpec | None:
+        return self.model.input_named(name) if self.model else self._known.get(name)
+
+    def _known_layout(self, name: str) -> str | None:
+        spec = self._spec(name)
+        return spec.layout if spec else None
+
+    def _as_known(self, form: Input) -> Input:
+        """Only its layout's name changes, and no axis moves."""
+        return form._replace(layout=form.layout and (self._known_layout(form.name) or form.layout))
+
+    def _unbatched(self, arrays: Sample) -> Sample:
+        shows_a_batch = axes.shows_a_batch([array.shape for array in arrays.values()])
+
+        def unbatched(name: str, array: Array) -> Array:
+            spec = self._spec(name)
+            rank = spec.sample_rank if spec else None
+            return (
+                array[0, ...] if axes.is_batch_of_one(array.shape, rank, shows_a_batch) else array
+            )
+
+        return {name: unbatched(name, array) for name, array in arrays.items()}
+
+    def _constant(self, name: str, value: Any) -> Array:
+        try:
+            array = _numbers(value, name)
+        except DataError as cause:
+            raise UsageError(f"the extra input {name!r} {cause.problem.message}") from cause
+        if not np.isfinite(array).all():
+            raise UsageError(f"the extra input {name!r} holds NaN or infinity")
+        if self.model or name in self._known:
+            return self._filling(self._known[one_of("the extra input", name, self._known)], array)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray):
+            array = array.astype(np.float32)
+        return array[0] if array.ndim > 1 and len(array) == 1 else array
+
+    def _filling(self, wanted: TensorSpec, numbers: Array) -> Array:
+        """One sample's array for a model's input, which need not have a batch axis."""
+        batch_size = self.model.batch_size if self.model else None
+        lacks_batch_axis = batch_size and wanted.batch_size not in (None, batch_size)
+        for sides in [wanted.shape] if lacks_batch_axis else [wanted.shape[1:], wanted.shape]:
+            if (array := _in_form(numbers, sides, wanted.dtype)) is not None:
+                return array
+        message = f"the {wanted}, which {some(numbers.ravel().tolist(), 8)} cannot fill"
+        raise UsageError(message, "Give one sample's numbers.", self.model or "")
+
+
+def _inputs_of(content: Manifest | None) -> list[TensorSpec]:
+    """Those of a model that a set would suit."""
+    inputs = content.inputs if content else []
+    return [
+        TensorSpec(each.name, (None, *each.shape), each.dtype, layout=each.layout)
+        for each in inputs
+    ]
+
+
+def _in_form(numbers: Array, sides: tuple[int | None, ...], dtype: str) -> Array | None:
+    """None if they do not fit. A single number fills all."""
+    shape = [side or -1 for side in sides]
+    fills_it = numbers.size == 1 and -1 not in shape
+    with suppress(ValueError, TypeError), np.errstate(all="ignore"):
+        shaped = np.broadcast_to(numbers.item(), shape) if fills_it else numbers.reshape(shape)
+        result: Array = shaped.astype(dtype)
+        if np.allclose(result, shaped, rtol=1e-3 if result.dtype.kind == "f" else 0):
+            return result
+    return None
+
+
+def _form_of(name: str, array: Array) -> Input:
+    layout = axes.layout_of(array.shape) if array.ndim == 3 else None
+    return Input(name, array.shape, array.dtype.name, layout)
+
+
+def _numbers(value: Any, origin: str) -> Array:
+    """A copy, as the maker may use its buffer again."""
+    try:
+        array = np.asarray(value)
+    except MemoryError:
+        raise
+    except Exception as cause:  # each framework's tensors raise their own kinds
+        raise _bad_sample(
+            origin, f"gives a {type(value).__name__} that is no array ({cause})"
+        ) from cause
+    if array.dtype.name not in DTYPES.values() or not array.size:
+        found = type(value).__name__ if array.size else "an empty array"
+        raise _bad_sample(origin, f"gives {found}, expected an array of numbers")
+    return np.array(array, array.dtype.name, order="C")
+
+
+def _layout_warning(form: Input, wanted: str) -> Problem:
+    done = "is stored as it is" if form.layout == wanted else f"is transposed to {wanted.upper()}"
+    message = (
+        f"{form.name or 'a sample'} is {dimensions(form.shape)}, which does not show its layout. "
+        f"It is taken for {str(form.layout).upper()}, and {done}"
+    )
+    return warning("ambiguous-axes", "", message, "Give --model, whose layers may show it.")
+
+
+def _bad_sample(origin: str, message: str) -> DataError:
+    hint = "Each sample must be one array, or a dict of arrays, of the same shape and dtype."
+    return DataError("bad-sample", origin, message, hint)
+
+
+def _in_words(forms: set[tuple[str, tuple[int, ...], str]]) -> str:
+    return ", ".join(
+        f"{name} {dimensions(shape) or 'one'} {dtype}".strip()
+        for name, shape, dtype in sorted(forms)
+    )
