@@ -1,177 +1,230 @@
-"""Measures the tables in docs/accuracy.md, on Linux.
+"""Measures what INT8 models lose, with scoring of its own, and prints Markdown. For Linux.
 
-python scripts/accuracy.py peers|tensorrt|thresholds|mistakes PHOTOS MODEL.onnx ...
+quantizers  `quantize` and `calibrate`, beside ONNX Runtime's best setting and NNCF
+verdicts    what `compare` says without labels, beside the true loss
+mistakes    what a mistake in the calibration data costs, and what `validate` says of it
 
-PHOTOS is COCO's `images` folder, with `annotations/instances.json` beside it. A model is known by
-its file's name: see scoring/tasks.py. For each seed, 32 photos calibrate and the others are scored.
+For each seed, 32 photos calibrate and the others are scored. Every result is kept in the cache, so
+a run can be stopped and taken up again. After a change of calibprep, give --run a new name.
 """
 
 import argparse
-import json
 import os
-import subprocess
 import sys
-import tempfile
-import time
-from itertools import product
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from scoring import cache_simulation, damage, tools
-from scoring.tasks import TASKS, outputs, session
+from scoring import tools
+from scoring.measuring import Bench, Variant
+from scoring.models import MODELS
 
 import calibprep as cp
-from calibprep.evaluation.signal import worst_db
-from calibprep.evaluation.verdict import verdict_of
 
-FOR_TENSORRT = [name for name in tools.TOOLS if "tensorrt" in name or "calibrate" in name]
-FOR_PROCESSORS = [name for name in tools.TOOLS if name not in FOR_TENSORRT]
-
-
-class Run(NamedTuple):
-    """One model with one seed's photos."""
-
-    model: Path
-    seed: int
-    photos: list[Path]
-    work: Path
-
-    @property
-    def set(self):
-        return self.work / f"{self.model.stem}-{self.seed}"
-
-    def stored(self, kind, photo):
-        return self.work / f"{self.model.stem}-{photo.stem}-{kind}.npy"
-
-    def written_by(self, tool):
-        return Path(f"{self.set}-{list(tools.TOOLS).index(tool)}.onnx")
-
-    def score(self, running):
-        """On the photos that are not in the set. Without a session, the float model's own."""
-        used = {i["source"] for i in json.loads((self.set / "manifest.json").read_text())["images"]}
-        photos = [photo for photo in self.photos if photo.name not in used]
-        found = exact = np.concatenate([np.load(self.stored("out", photo)) for photo in photos])
-        if running:
-            found = np.concatenate(
-                [outputs(running, np.load(self.stored("in", p))) for p in photos]
-            )
-        return TASKS[self.model.stem].score(found, exact, photos)
+# With --baseline, these are also made by that release.
+BASELINES = {
+    "yolox_nano": ["quantize", "calibrate"],
+    "blazepose": ["quantize --float-layers 32"],
+}
+JUDGED_MODELS = "yolo11n fastestdet yolox_nano mobilenet_v1 efficientnet_lite0 ppocr4_rec".split()
+JUDGED_TOOLS = [  # with the seed
+    ("quantize", 0),
+    ("quantize", 1),
+    ("NNCF", 0),
+    ("NNCF", 1),
+    ("ONNX Runtime, per channel", 0),
+    ("ONNX Runtime, layers only, percentile", 0),
+    *((name, 0) for name in tools.DAMAGE),
+]
+VERDICTS = ["sound", "doubtful", "broken", "cannot tell"]
 
 
-def store_float_outputs(run, photos):
-    running = session(run.model)
-    for photo in photos:
-        tensors = np.stack(TASKS[run.model.stem].tensors(photo))
-        np.save(run.stored("in", photo), tensors)
-        np.save(run.stored("out", photo), outputs(running, tensors))
+def quantizers(bench, models, seeds, chosen, measure):
+    rows = {
+        model: [Variant(model, 0, tool) for tool in chosen or ["quantize", "calibrate"]]
+        for model in models
+    }
+    for model in models if bench.baseline else ():
+        rows[model] += [Variant(model, 0, tool, True) for tool in BASELINES.get(model, ())]
+    if not chosen:
+        tried = measure([Variant(model, 0, tool) for model in models for tool in tools.ONNXRUNTIME])
+        for model in models:
+            settings = [variant for variant in tried if variant.model == model]
+            rows[model] += sorted(settings, key=lambda variant: tried[variant]["loss"])[:1]
+            rows[model].append(Variant(model, 0, "NNCF"))
+
+    def with_seeds(row):
+        return [row._replace(seed=seed) for seed in seeds]
+
+    found = measure([variant for m in models for row in rows[m] for variant in with_seeds(row)])
+    seconds = {}
+    for model in models:
+        metrics = list(MODELS[model].kind.metrics)
+        floats = [bench.float_scores(model, seed) for seed in seeds]
+        lines = [["float", *(spread([each[name][0] for each in floats]) for name in metrics)]]
+        for row in rows[model]:
+            runs = [found.get(variant) for variant in with_seeds(row)]
+            if not all(runs):
+                lines.append([row.title, "failed"])
+                continue
+            seconds[model, row.title] = np.mean([run["CPU s"] for run in runs])
+            lines.append([row.title, *quantizer_cells(runs, metrics)])
+        costs = ["Verdicts", "In float", "CPU s", "Peak MB"]
+        print_table([MODELS[model].title, *metrics, "Lost", *costs], lines)
+    timed = [m for m in models if (m, "quantize") in seconds and (m, "NNCF") in seconds]
+    if ratios := [seconds[model, "quantize"] / seconds[model, "NNCF"] for model in timed]:
+        print(
+            f"`quantize` takes {np.median(ratios):.2f} times NNCF's CPU time at the median "
+            f"({min(ratios):.2f} to {max(ratios):.2f})."
+        )
 
 
-def with_tool(run, tool):
-    if tool == "float":
-        return [(run, tool, {"score": run.score(None)})]
-    output = run.written_by(tool)
-    command = [sys.executable, tools.__file__, tool, run.model, run.set, output]
-    process = subprocess.run(command, capture_output=True, text=True)
-    if process.returncode:
-        return [(run, tool, {"remark": f"failed: {process.stderr[-200:]!r}"})]
-    if tool.startswith("calibrate"):
-        simulation = cache_simulation.simulated(run.model, output).SerializeToString()
-        running = session(simulation, disable_quant_qdq="1")
-    else:
-        running = session(output, disable_quant_qdq=str(int(tool in FOR_TENSORRT)))
+def quantizer_cells(runs, metrics):
+    def column(name):
+        return [run[name] for run in runs if name in run]
+
+    shares = column("float share")
     return [
-        (run, tool, {"score": run.score(running), **json.loads(process.stdout.splitlines()[-1])})
+        *(spread(column(name)) for name in [*metrics, "loss"]),
+        ", ".join(column("verdict")),
+        f"{np.mean(shares):.0%}" if shares else "",
+        f"{np.mean(column('CPU s')):.0f}",
+        f"{max(column('peak MB')):,.0f}",
     ]
 
 
-def with_damage(run, table):
-    tensors, rows = cp.BatchStream(run.set, 32)[0], []
-    if table == "mistakes":
-        recipe, file = TASKS[run.model.stem].recipe, Path(f"{run.set}.npy")
-        models = [
-            (n, m, {"remark": r}) for n, m, r in damage.mistaken(run.model, tensors, recipe, file)
+def verdicts(bench, models, seeds, chosen, measure):
+    variants = [
+        Variant(model, seed, tool)
+        for model in models
+        for tool, seed in JUDGED_TOOLS
+        if seed in seeds and (not chosen or tool in chosen)
+    ]
+    found = measure(variants, bench.judge)
+    lines = [
+        [
+            MODELS[variant.model].title,
+            f"{variant.title}, seed {variant.seed}",
+            loss_with_interval(figures),
+            "" if figures["agreement"] is None else f"{figures['agreement']:.1%}",
+            figures["verdict"],
         ]
-    else:
-        models = (
-            (name, model, {"column SNR": worst_db(found), "remark": verdict_of(found)})
-            for name, model, found in damage.graded(run.model, tensors)
-        )
-    for name, model, figures in models:
-        running = session(model.SerializeToString(), x64quantprecision="1")
-        rows.append((run, name, {"score": run.score(running), **figures}))
-    return rows
+        for variant, figures in found.items()
+    ]
+    print_table(["Model", "Variant", "Lost (95% interval)", "Agreement", "Verdict"], lines)
+    print_table(["True loss", "Variants", *VERDICTS], verdict_counts(found.values()))
 
 
-def time_over_floats(run, tool):
-    """The ratio of median processor times, over 15 rounds in which the two take turns."""
-    sessions = [session(run.model), session(run.written_by(tool))]
-    tensors, times = np.load(run.stored("in", run.photos[0]))[:1], np.zeros((16, 2))
-    for round_, which in np.ndindex(times.shape):
-        start = time.thread_time()
-        outputs(sessions[which], tensors)
-        times[round_, which] = time.thread_time() - start
-    exact, rough = np.median(times[1:], axis=0)
-    return rough / exact
+def verdict_counts(judged):
+    groups = {
+        "under 0.5": [each for each in judged if each["loss"] < 0.5],
+        "under 1": [each for each in judged if each["loss"] < 1],
+        "over 2, with 95% confidence": [each for each in judged if each["least loss"] > 2],
+        "any": list(judged),
+    }
+    return [
+        [name, len(group), *(sum(each["verdict"] == word for each in group) for word in VERDICTS)]
+        for name, group in groups.items()
+    ]
 
 
-def take_one_core(cores):
-    os.sched_setaffinity(0, {cores.get()})
-
-
-def measure(table, runs, chosen):
-    context, usable = get_context("spawn"), os.sched_getaffinity(0)
-    cores = context.SimpleQueue()
-    for core in usable:
-        cores.put(core)
-    with context.Pool(len(usable), take_one_core, [cores]) as pool:
-        shares = [runs[0].photos[start :: len(usable)] for start in range(len(usable))]
-        pool.starmap(store_float_outputs, product([r for r in runs if r.seed == 0], shares), 1)
-        if table in ("thresholds", "mistakes"):
-            results = pool.starmap(with_damage, product(runs, [table]), 1)
+def mistakes(bench, models, seeds, chosen, measure):
+    names = [tools.WITHOUT_MISTAKE, *(chosen or tools.MISTAKES)]
+    found = measure([Variant(model, 0, name) for model in models for name in names])
+    lines = []
+    for variant, figures in found.items():
+        model = MODELS[variant.model]
+        if variant.tool == tools.WITHOUT_MISTAKE:
+            mistake, data = "none", bench.seed_folder(variant.model, 0) / "set"
         else:
-            names = FOR_PROCESSORS if table == "peers" else FOR_TENSORRT
-            names = ["float", *(name for name in names if not chosen or name in chosen)]
-            results = pool.starmap(with_tool, product(runs, names), 1)
-    rows = [row for result in results for row in result]
-    for run, tool, figures in rows:  # only now is the machine quiet
-        if tool in FOR_PROCESSORS and "score" in figures:
-            figures["time"] = time_over_floats(run, tool)
-    return rows
+            mistake, data = variant.tool, bench.output_of(variant).with_suffix(".npy")
+        codes = {problem.code for problem in cp.validate(data, recipe=model.recipe).problems}
+        metric, *_ = model.kind.metrics
+        score, said = f"{figures[metric]:.1f}", ", ".join(f"`{code}`" for code in sorted(codes))
+        lines.append([model.title, mistake, score, loss_with_interval(figures), said])
+    print_table(["Model", "Mistake", "Score", "Lost (95% interval)", "`validate` says"], lines)
 
 
-def show(rows):
-    table = {}
-    for run, name, figures in rows:
-        for column, value in figures.items():
-            table.setdefault((run.model.stem, name), {}).setdefault(column, []).append(value)
-    for names, columns in table.items():
-        cells = [
-            "; ".join(dict.fromkeys(values))
-            if column == "remark"
-            else f"{column} {np.mean(values):.2f} ({min(values):.2f} to {max(values):.2f})"
-            for column, values in columns.items()
-        ]
-        print("|", " | ".join([*names, *cells]), "|")
+def spread(values):
+    """The mean of the seeds, with their range."""
+    mean, least, most = (f"{pick(values):.2f}" for pick in (np.mean, min, max))
+    return mean if least == most else f"{mean} ({least} to {most})"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", choices=["peers", "tensorrt", "thresholds", "mistakes"])
-    parser.add_argument("photos", type=Path)
-    parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tool", action="append", choices=tools.TOOLS, help="only these")
-    given = parser.parse_args()
-    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with tempfile.TemporaryDirectory() as work:
-        photos = sorted(given.photos.iterdir())[:532]
-        runs = [Run(m, s, photos, Path(work)) for m in given.models for s in range(given.seeds)]
-        for run in runs:
-            cp.build(given.photos, run.set, TASKS[run.model.stem].recipe, count=32, seed=run.seed)
-        show(measure(given.table, runs, given.tool))
+def loss_with_interval(figures):
+    return f"{figures['loss']:.2f} ({figures['least loss']:.1f} to {figures['most loss']:.1f})"
+
+
+def print_table(head, lines):
+    print("|", " | ".join(head), "|")
+    print("|---" * len(head) + "|")
+    for cells in lines:
+        print("|", " | ".join([*map(str, cells), *[""] * (len(head) - len(cells))]), "|")
+    print()
+
+
+def attempt(job, variant):
+    """None if it fails, so that one failure does not cost the other rows."""
+    name = f"{variant.model}, seed {variant.seed}, {variant.title}"
+    try:
+        figures = job(variant)
+    except Exception as cause:
+        print(f"{name}: FAILED: {cause!r}".replace("\\n", "\n"), file=sys.stderr)
+        return None
+    print(f"{name}: lost {loss_with_interval(figures)}", file=sys.stderr)
+    return figures
+
+
+TABLES = {  # with the models that each has by default
+    "quantizers": (quantizers, list(MODELS)),
+    "verdicts": (verdicts, JUDGED_MODELS),
+    "mistakes": (mistakes, ["resnet18", "yolo11n"]),
+}
+
+
+def parsed(arguments):
+    def path(text):
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("table", choices=TABLES)
+    add("data", type=path, help="the folder of test data")
+    add("--cache", type=path, required=True, help="the folder for models and results")
+    add("--exported", type=path, default="models", help="the folder that export_models.py wrote")
+    add("--baseline", type=path, help="a checkout of an earlier release, for some more rows")
+    add("--run", default="current", help="the name under which this code's results are kept")
+    add("--model", action="append", choices=MODELS, help="only these")
+    add("--tool", action="append", choices=tools.TOOLS, metavar="TOOL", help="only these")
+    add("--seeds", type=int, default=3)
+    add("--jobs", type=int, default=2, help="processes, each with one thread")
+    return parser.parse_args(arguments)
+
+
+def main(arguments=None):
+    given = parsed(arguments)
+    os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
+    os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    bench = Bench(given.data, given.exported, given.cache, given.run, given.baseline)
+    table, usual_models = TABLES[given.table]
+    models, seeds, failed = given.model or usual_models, range(given.seeds), []
+    if missing := [str(file) for file in map(bench.model_file, models) if not file.exists()]:
+        sys.exit(f"Not found: {', '.join(missing)}. Check the test data and --exported.")
+    with get_context("spawn").Pool(given.jobs, tools.use_one_thread) as pool:
+
+        def measure(variants, job=bench.measure):
+            results = pool.map(partial(attempt, job), variants, chunksize=1)
+            found = {v: figures for v, figures in zip(variants, results, strict=True) if figures}
+            failed.extend(variant for variant in variants if variant not in found)
+            return found
+
+        pool.map(partial(bench.prepare, seeds=seeds), models, chunksize=1)
+        table(bench, models, seeds, given.tool, measure)
+    return f"{len(failed)} variants failed." if failed else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,13 +1,15 @@
-"""Each way to quantize a model with a set. Run as a program, so that its cost can be measured.
+"""Each way to quantize or to damage a model. Run as a program, so that its cost can be measured.
 
-python scripts/scoring/tools.py TOOL MODEL.onnx SET OUTPUT
+python -m scoring.tools TOOL MODEL.onnx SET OUTPUT
 
-Its last line is JSON: the processor time, the peak memory, and the verdict if the tool gives one.
+Its last line is JSON: the processor time, the peak memory, and what the tool says of its result.
 """
 
+import inspect
 import json
 import re
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -15,29 +17,125 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from onnx import numpy_helper
+from scoring.models import MODELS
 
 import calibprep as cp
 from calibprep import feeders
 
-
-def quantize(model, data, output, **options):
-    result = cp.quantize(model, data, output, **options)
-    return f"{result.verdict}, {result.float_share:.0%} in float"
+LAYERS = ["Conv", "Gemm", "MatMul", "Relu", "Clip"]  # with the activations that fuse into them
 
 
-def quantize_in_reverse(model, data, output):
-    reverse = output.with_suffix(".npy")
-    np.save(reverse, np.concatenate(list(cp.BatchStream(data))[::-1]))
-    return quantize(model, reverse, output)
+def ours(function, model, data, output, **options):
+    job, decode = getattr(cp, function), MODELS[model.stem].decode
+    if decode and "decode" in inspect.signature(job).parameters:  # a baseline may not take it
+        options["decode"] = decode
+    result = job(model, data, output, **options)
+    return {"verdict": result.verdict, "float share": result.float_share}
 
 
-def calibrate(model, data, output, **options):
-    result = cp.calibrate(model, data, output, tensorrt="8.5.2", **options)
-    return f"{result.verdict}, {result.float_share:.0%} in float"
+def onnxruntime_static(model, data, output, operators=None, method="MinMax", form="QDQ"):
+    """With a scale for each channel and uint8 activations, as its defaults do far worse."""
+    from onnxruntime import quantization
+
+    loaded = _at_opset_13(model)
+    reader = feeders.onnxruntime_reader(cp.BatchStream(data), loaded.graph.input[0].name)
+    with tempfile.TemporaryDirectory() as folder:
+        quantization.quantize_static(
+            _folded(loaded, folder),
+            output,
+            reader,
+            quant_format=quantization.QuantFormat[form],
+            op_types_to_quantize=operators,
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            calibrate_method=quantization.CalibrationMethod[method],
+        )
 
 
-def for_peers(model):
-    """At the opset that per-channel scales need, with its input's name, and on one thread."""
+def nncf_defaults(model, data, output):
+    import nncf
+
+    loaded = _at_opset_13(model)
+    feeds = list(feeders.feed_dicts(cp.BatchStream(data), loaded.graph.input[0].name))
+    onnx.save(nncf.quantize(loaded, nncf.Dataset(feeds), subset_size=len(feeds)), output)
+
+
+def rounded_weights(model, data, output, bits):
+    """A float model whose convolutions have weights of so many bits, with a scale a channel."""
+    with tempfile.TemporaryDirectory() as folder:
+        loaded = onnx.load(_folded(onnx.load(model), folder))
+    names = {node.input[1] for node in loaded.graph.node if node.op_type == "Conv"}
+    for tensor in loaded.graph.initializer:
+        if tensor.name in names:
+            weight = numpy_helper.to_array(tensor)
+            largest = np.abs(weight).max(axis=(1, 2, 3), keepdims=True).clip(min=1e-30)
+            step = largest / (2 ** (bits - 1) - 1)
+            tensor.CopyFrom(numpy_helper.from_array((weight / step).round() * step, tensor.name))
+    onnx.save(loaded, output)
+
+
+def with_mistake(model, data, output, spoil):
+    """Through ONNX Runtime's quantizer, which takes any data."""
+    recipe = MODELS[model.stem].recipe
+    tensors = np.concatenate(list(cp.BatchStream(data)))
+    mean, std = (np.float32(values)[:, None, None] for values in (recipe.mean, recipe.std))
+    pixels = ((tensors * std + mean) / recipe.scale).round()
+    black = np.broadcast_to(-mean / std, tensors[:1].shape)
+    spoilt = output.with_suffix(".npy")
+    np.save(spoilt, spoil(tensors, pixels, black))
+    TOOLS[WITHOUT_MISTAKE](model, spoilt, output)
+
+
+def _at_opset_13(model):
+    """Or later, which a scale for each channel needs."""
+    loaded = onnx.load(model)
+    if loaded.opset_import[0].version < 13:
+        return onnx.version_converter.convert_version(loaded, 13)
+    return loaded
+
+
+def _folded(loaded, folder):
+    """The path of the model with its constants and batch norms folded, as ONNX Runtime advises."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = f"{folder}/folded.onnx"
+    onnxruntime.InferenceSession(loaded.SerializeToString(), options, ["CPUExecutionProvider"])
+    return options.optimized_model_filepath
+
+
+quantize = partial(ours, "quantize")
+layers_only = partial(onnxruntime_static, operators=LAYERS)
+
+OURS = {
+    "quantize": quantize,
+    "quantize --float-layers 0": partial(quantize, float_layers=0),
+    "quantize --float-layers 32": partial(quantize, float_layers=32),
+    "quantize --for tensorrt": partial(quantize, target="tensorrt"),
+    "calibrate": partial(ours, "calibrate", tensorrt="8.5.2"),
+    "calibrate --method entropy": partial(ours, "calibrate", tensorrt="8.5.2", method="entropy"),
+}
+ONNXRUNTIME = {
+    "ONNX Runtime, per channel": partial(onnxruntime_static, form="QOperator"),
+    "ONNX Runtime, layers only": layers_only,
+    "ONNX Runtime, layers only, percentile": partial(layers_only, method="Percentile"),
+}
+DAMAGE = {f"{bits}-bit weights": partial(rounded_weights, bits=bits) for bits in (8, 7, 6)}
+WITHOUT_MISTAKE = "ONNX Runtime, layers only"
+MISTAKES = {
+    name: partial(with_mistake, spoil=spoil)
+    for name, spoil in {
+        "not normalised": lambda right, pixels, black: pixels,
+        "one image not normalised": lambda right, pixels, black: np.vstack([pixels[:1], right[1:]]),
+        "divided by 255 once more": lambda right, pixels, black: right / 255,
+        "one black frame": lambda right, pixels, black: np.vstack([black, right[1:]]),
+    }.items()
+}
+TOOLS = {**OURS, **ONNXRUNTIME, "NNCF": nncf_defaults, **DAMAGE, **MISTAKES}
+
+
+def use_one_thread():
+    """Idle threads spin, which would count as processor time."""
 
     class OneThread(onnxruntime.InferenceSession):
         def __init__(self, model, sess_options=None, *others, **keywords):
@@ -46,45 +144,15 @@ def for_peers(model):
             super().__init__(model, options, *others, **keywords)
 
     onnxruntime.InferenceSession = OneThread
-    loaded = onnx.load(model)
-    if loaded.opset_import[0].version < 13:
-        loaded = onnx.version_converter.convert_version(loaded, 13)
-    return loaded, loaded.graph.input[0].name
 
 
-def onnxruntime_static(model, data, output, is_tuned=False):
-    from onnxruntime.quantization import QuantType, quantize_static
-
-    loaded, name = for_peers(model)
-    options = {"per_channel": True, "activation_type": QuantType.QUInt8} if is_tuned else {}
-    quantize_static(
-        loaded, output, feeders.onnxruntime_reader(cp.BatchStream(data), name), **options
-    )
-
-
-def nncf_defaults(model, data, output):
-    import nncf
-
-    loaded, name = for_peers(model)
-    feeds = list(feeders.feed_dicts(cp.BatchStream(data), name))
-    onnx.save(nncf.quantize(loaded, nncf.Dataset(feeds), subset_size=len(feeds)), output)
-
-
-TOOLS = {
-    "quantize": quantize,
-    "quantize, images in reverse": quantize_in_reverse,
-    "quantize --float-layers 0": partial(quantize, float_layers=0),
-    "quantize --weight-bits 7": partial(quantize, weight_bits=7),
-    "quantize --for tensorrt": partial(quantize, target="tensorrt"),
-    "calibrate": calibrate,
-    "calibrate --float-layers 0": partial(calibrate, float_layers=0),
-    "ONNX Runtime's defaults": onnxruntime_static,
-    "ONNX Runtime, uint8 and per channel": partial(onnxruntime_static, is_tuned=True),
-    "NNCF's defaults": nncf_defaults,
-}
-
-if __name__ == "__main__":
-    remark = TOOLS[sys.argv[1]](*map(Path, sys.argv[2:]))
+def main(tool, *paths):
+    use_one_thread()
+    said = TOOLS[tool](*map(Path, paths)) or {}
     # Not getrusage, whose peak starts from that of the parent.
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-    print(json.dumps({"CPU s": time.process_time(), "MB": peak, "remark": remark or ""}))
+    print(json.dumps({"CPU s": time.process_time(), "peak MB": peak, **said}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,185 @@
+"""Makes, scores and judges one variant of a model at a time, and keeps every result on disk."""
+
+import json
+import os
+import pickle
+import random
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scoring import cache_simulation, metrics, tools
+from scoring.models import MODELS, open_session
+
+import calibprep as cp
+
+CALIBRATION_PHOTOS = 32
+
+
+class Variant(NamedTuple):
+    """A model, as one tool makes it from one seed's photos."""
+
+    model: str
+    seed: int
+    tool: str
+    is_baseline: bool = False
+
+    @property
+    def is_ours(self):
+        """Whether the code under test makes it."""
+        return self.tool in tools.OURS and not self.is_baseline
+
+    @property
+    def is_cache(self):
+        return self.tool.startswith("calibrate")
+
+    @property
+    def title(self):
+        return f"baseline {self.tool}" if self.is_baseline else self.tool
+
+
+class Bench(NamedTuple):
+    """Where the test data lies, and where results are kept.
+
+    What depends on the code under test is kept apart, under `runs/NAME` in the cache.
+    """
+
+    data: Path
+    exported: Path
+    cache: Path
+    run: str = "current"
+    baseline: Path | None = None  # a checkout of the release to compare with
+
+    def model_file(self, model):
+        shipped = self.data / f"models/{model}.onnx"
+        return shipped if shipped.exists() else self.exported / shipped.name
+
+    def file_of(self, variant, suffix, is_of_this_run):
+        top = self.cache / "runs" / self.run if is_of_this_run else self.cache
+        name = re.sub(r"\W+", "-", variant.title)
+        return _made(top / variant.model / f"seed-{variant.seed}") / f"{name}{suffix}"
+
+    def output_of(self, variant):
+        return self.file_of(variant, ".cache" if variant.is_cache else ".onnx", variant.is_ours)
+
+    def photos(self, model):
+        return MODELS[model].kind.photos(self.data, _made(self.cache / model / "photos"))
+
+    def split(self, model, seed):
+        """The photos that calibrate, and those of all other scenes, which are scored."""
+        photos = self.photos(model)
+        scenes = sorted({photo.scene for photo in photos})
+        random.Random(seed).shuffle(scenes)
+        chosen = sorted(photos, key=lambda photo: scenes.index(photo.scene))[:CALIBRATION_PHOTOS]
+        used = {photo.scene for photo in chosen}
+        return chosen, [photo for photo in photos if photo.scene not in used]
+
+    def seed_folder(self, model, seed):
+        return _made(self.cache / model / f"seed-{seed}")
+
+    def prepare(self, model, seeds):
+        """What all variants of a model share: each seed's photos, and float's scores."""
+        for seed in seeds:
+            folder = self.seed_folder(model, seed)
+            calibrating, scored = self.split(model, seed)
+            if not (folder / "set").exists():
+                (folder / "scored.txt").write_text("".join(f"{photo.path}\n" for photo in scored))
+                cp.build([p.path for p in calibrating], folder / "set", MODELS[model].recipe)
+            self.float_scores(model, seed)
+
+    def float_answers(self, model):
+        def run():
+            photos = self.photos(model)
+            answers = MODELS[model].answers(open_session(self.model_file(model)), photos)
+            return {photo.path.name: answer for photo, answer in zip(photos, answers, strict=True)}
+
+        return _kept(_made(self.cache / model) / "float.pickle", run)
+
+    def float_scores(self, model, seed):
+        path = self.seed_folder(model, seed) / "float.scores.pickle"
+        return _kept(path, lambda: self.scores(model, seed))
+
+    def scores(self, model, seed, session=None):
+        """Each metric on the photos, and then on their resamples. Without a session, float's."""
+        photos, by_name = self.split(model, seed)[1], self.float_answers(model)
+        float_answers = [by_name[photo.path.name] for photo in photos]
+        answers = MODELS[model].answers(session, photos) if session else float_answers
+        weights = metrics.bootstrap_weights(len(photos))
+        return {
+            name: metric(answers, float_answers, photos, weights)
+            for name, metric in MODELS[model].kind.metrics.items()
+        }
+
+    def session(self, variant):
+        output = self.output_of(variant)
+        if not variant.is_cache:
+            return open_session(output, is_simulation="--for tensorrt" in variant.tool)
+        simulation = cache_simulation.simulated(self.model_file(variant.model), output)
+        return open_session(simulation.SerializeToString(), is_simulation=True)
+
+    def make(self, variant):
+        """The tool's cost, and what it says of its result."""
+        output = self.output_of(variant)
+
+        def run():
+            data = self.seed_folder(variant.model, variant.seed) / "set"
+            code = self.baseline if variant.is_baseline else Path(cp.__file__).parent.parent
+            arguments = [variant.tool, self.model_file(variant.model), data, output]
+            process = subprocess.run(
+                [sys.executable, "-m", "scoring.tools", *arguments],
+                cwd=Path(__file__).parent.parent,
+                env=os.environ | {"PYTHONPATH": str(code)},
+                capture_output=True,
+                text=True,
+            )
+            if process.returncode:
+                raise RuntimeError(f"exit status {process.returncode}\n{process.stderr[-2000:]}")
+            return json.loads(process.stdout.splitlines()[-1])
+
+        return _kept(output.with_suffix(".made.pickle"), run)
+
+    def measure(self, variant):
+        """The figures of `make`, every metric, and the points lost with their 95% interval."""
+        made, model, seed = self.make(variant), variant.model, variant.seed
+        # The code under test simulates every cache, also a baseline's.
+        path = self.file_of(variant, ".scores.pickle", variant.is_ours or variant.is_cache)
+        scores = _kept(path, lambda: self.scores(model, seed, self.session(variant)))
+        metric, *_ = scores
+        losses = self.float_scores(model, seed)[metric] - scores[metric]
+        if not MODELS[model].kind.has_labels:
+            losses = -losses
+        low, high = np.percentile(losses[1:], [2.5, 97.5])
+        found = {name: values[0] for name, values in scores.items()}
+        return made | found | {"loss": losses[0], "least loss": low, "most loss": high}
+
+    def judge(self, variant):
+        """The figures of `measure`, and what `compare` says on the same photos without labels."""
+        figures = self.measure(variant)
+
+        def run():
+            result = cp.compare(
+                self.model_file(variant.model),
+                self.output_of(variant),
+                self.seed_folder(variant.model, variant.seed) / "scored.txt",
+                recipe=MODELS[variant.model].recipe,
+            )
+            assert result.labelled is None
+            return {"verdict": result.verdict, "agreement": result.agreement}
+
+        return figures | _kept(self.file_of(variant, ".judged.pickle", is_of_this_run=True), run)
+
+
+def _made(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _kept(path, compute):
+    if not path.exists():
+        partial = path.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(pickle.dumps(compute()))
+        partial.replace(path)
+    return pickle.loads(path.read_bytes())

@@ -1,0 +1,105 @@
+"""Scores of a model's answers, with none of calibprep's own evaluation.
+
+Each metric gives one figure for each row of `weights`, which says how often every photo counts.
+That is how the bootstrap draws its resamples.
+"""
+
+import io
+from contextlib import redirect_stdout
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+RESAMPLES = 1000
+
+
+def bootstrap_weights(count):
+    """The photos as they are, and then resamples. They are the same for every model, so paired."""
+    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    return np.vstack([np.ones(count), drawn])
+
+
+def share_right(answers, float_answers, photos, weights):
+    return _share_equal(answers, [photo.truth for photo in photos], weights)
+
+
+def share_as_float(answers, float_answers, photos, weights):
+    return _share_equal(answers, float_answers, weights)
+
+
+def _share_equal(answers, expected, weights):
+    is_equal = [answer == other for answer, other in zip(answers, expected, strict=True)]
+    return 100 * (weights @ is_equal) / len(is_equal)
+
+
+def distance_from_float(answers, float_answers, photos, weights):
+    distances = np.linalg.norm(np.array(answers) - np.array(float_answers), axis=2)
+    return weights @ distances.mean(axis=1) / len(distances)
+
+
+def mean_average_precision(answers, float_answers, photos, weights):
+    """COCO's mAP@.5:.95. pycocotools matches the boxes, but cannot weigh the photos."""
+    if not any(len(boxes) for boxes in answers):
+        return np.zeros(len(weights))
+    evaluation = coco_evaluation(answers, photos)
+    evaluation.params.areaRng = evaluation.params.areaRng[:1]  # objects of all sizes
+    with redirect_stdout(io.StringIO()):
+        evaluation.evaluate()
+    column = {photo.truth: number for number, photo in enumerate(photos)}
+    by_class = {}
+    for matches in filter(None, evaluation.evalImgs):
+        by_class.setdefault(matches["category_id"], []).append(matches)
+    precisions = [
+        _average_precision(
+            matches,
+            weights[:, [column[each["image_id"]] for each in matches]],
+            evaluation.params.recThrs,
+        )
+        for matches in by_class.values()
+    ]
+    return 100 * np.nanmean(precisions, axis=0)
+
+
+def coco_evaluation(answers, photos):
+    """An answer's rows are left, top, width, height, score and class. A truth is an image's id."""
+    with redirect_stdout(io.StringIO()):
+        coco = COCO(photos[0].path.parent.parent / "annotations/instances.json")
+        classes = sorted(coco.cats)
+        detections = [
+            {
+                "image_id": photo.truth,
+                "category_id": classes[int(kind)],
+                "bbox": box,
+                "score": score,
+            }
+            for photo, boxes in zip(photos, answers, strict=True)
+            for *box, score, kind in boxes.tolist()
+        ]
+        evaluation = COCOeval(coco, coco.loadRes(detections), "bbox")
+    evaluation.params.imgIds = [photo.truth for photo in photos]
+    return evaluation
+
+
+def _average_precision(matches, weights, recall_levels):
+    """Of one class, over all IoU thresholds. NaN for a resample that has no object of it."""
+    objects = weights @ [np.sum(each["gtIgnore"] == 0) for each in matches]
+    scores, is_hit, is_ignored = (
+        np.concatenate([each[key] for each in matches], axis=-1).astype(kind)
+        for key, kind in [("dtScores", float), ("dtMatches", bool), ("dtIgnore", bool)]
+    )
+    best_first = np.argsort(-scores, kind="stable")
+    counts = np.repeat(weights, [len(each["dtScores"]) for each in matches], axis=1)[:, best_first]
+    total = np.zeros(len(weights))
+    for hits_here, ignored_here in zip(
+        is_hit[:, best_first], is_ignored[:, best_first], strict=True
+    ):
+        # Precision peaks at the hits, so the other detections need no figure of their own.
+        is_peak = hits_here & ~ignored_here
+        hits = np.cumsum(counts[:, is_peak], axis=1)
+        detections = np.cumsum(counts * ~ignored_here, axis=1)[:, is_peak]
+        precision = hits / detections.clip(min=1)
+        best_from_here = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+        reached = np.searchsorted(recall_levels, hits / objects.clip(min=1)[:, None], "right")
+        total += (best_from_here * np.diff(reached, prepend=0)).sum(axis=1) / len(recall_levels)
+    return np.where(objects > 0, total / len(is_hit), np.nan)

@@ -1,0 +1,210 @@
+"""The test models: their photos, how each is fed, and how its outputs become answers."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import onnxruntime
+from PIL import Image
+from scoring import metrics
+
+import calibprep as cp
+
+LEAST_SCORE, NMS_IOU, MOST_BOXES = 0.01, 0.65, 100
+LEAST_PERSON_HEIGHT = 100
+
+
+class Photo(NamedTuple):
+    path: Path
+    truth: object
+    scene: str  # crops of one photo share it, so that they never both calibrate and score
+
+
+def coco_photos(data, work):
+    images = json.loads((data / "coco/annotations/instances.json").read_text())["images"]
+    return [Photo(data / "coco/images" / i["file_name"], i["id"], i["file_name"]) for i in images]
+
+
+def imagenet_photos(data, work):
+    rows = map(str.split, (data / "imagenet/labels.txt").read_text().splitlines())
+    return [Photo(data / "imagenet" / name, int(label), name) for name, label in rows]
+
+
+def text_lines(data, work):
+    """Spaces do not count, as in PaddleOCR's own metric."""
+    rows = (row.split("\t") for row in (data / "lines/texts.txt").read_text().splitlines())
+    return [Photo(data / "lines" / name, text.replace(" ", ""), name) for name, text in rows]
+
+
+def people(data, work):
+    """A square around each of COCO's larger upright people, written into `work`."""
+    content = json.loads((data / "coco/annotations/instances.json").read_text())
+    names = {image["id"]: image["file_name"] for image in content["images"]}
+    photos = []
+    for each in content["annotations"]:
+        left, top, width, height = each["bbox"]
+        is_person = each["category_id"] == 1 and not each["iscrowd"]
+        if not is_person or height < max(LEAST_PERSON_HEIGHT, width):
+            continue
+        path, scene = work / f"person-{each['id']}.png", names[each["image_id"]]
+        if not path.exists():
+            x, y, reach = left + width / 2, top + height / 2, height * 0.625
+            with Image.open(data / "coco/images" / scene) as image:
+                image.convert("RGB").crop((x - reach, y - reach, x + reach, y + reach)).save(path)
+        photos.append(Photo(path, None, scene))
+    return photos
+
+
+def best_class(output, placement, session):
+    return int(output.argmax())
+
+
+def ctc_text(output, placement, session):
+    letters = _letters(session)
+    return "".join(letters[index] for index, _ in groupby(output.argmax(axis=1)))
+
+
+@cache
+def _letters(session):
+    """Class 0 is the blank, and the last one is the space."""
+    return ["", *session.get_modelmeta().custom_metadata_map["character"].splitlines(), ""]
+
+
+def body_points(output, placement=None, session=None):
+    return output.reshape(39, 5)[:33, :2]
+
+
+def decode_body_points(outputs):
+    """The same, in the form that `--decode` takes."""
+    return {"points": body_points(outputs["Identity"])}
+
+
+def yolo11_boxes(output, placement, session):
+    rows = output.T
+    return _best_boxes(rows[:, :2], rows[:, 2:4], rows[:, 4:], placement)
+
+
+def yolox_boxes(rows, placement, session):
+    strides = np.concatenate([np.full((416 // s) ** 2, s) for s in (8, 16, 32)])[:, None]
+    cells = np.concatenate([_cells(416 // stride) for stride in (8, 16, 32)])
+    centres, sizes = (rows[:, :2] + cells) * strides, np.exp(rows[:, 2:4].clip(max=9)) * strides
+    return _best_boxes(centres, sizes, rows[:, 4:5] * rows[:, 5:], placement)
+
+
+def fastestdet_boxes(output, placement, session):
+    rows = output.reshape(85, -1).T
+    centres = (_cells(22) + np.tanh(rows[:, 1:3])) / 22 * 352
+    sizes = 352 / (1 + np.exp(-rows[:, 3:5]))
+    scores = rows[:, :1].clip(min=0) ** 0.6 * rows[:, 5:].clip(min=0) ** 0.4
+    return _best_boxes(centres, sizes, scores, placement)
+
+
+def _cells(side):
+    return np.indices((side, side))[::-1].reshape(2, -1).T
+
+
+def _best_boxes(centres, sizes, scores, placement):
+    boxes = placement.to_source(np.hstack([centres - sizes / 2, centres + sizes / 2]))
+    boxes[:, 2:] -= boxes[:, :2]
+    best, kinds = scores.max(axis=1), scores.argmax(axis=1)
+    kept = list(cv2.dnn.NMSBoxesBatched(boxes, best, kinds, LEAST_SCORE, NMS_IOU))
+    return np.column_stack([boxes, best, kinds])[kept[:MOST_BOXES]]
+
+
+class Kind(NamedTuple):
+    photos: Callable
+    metrics: dict[str, Callable]  # the first is the one that counts
+    has_labels: bool = True  # without them, that metric is an error, and less is better
+
+
+DETECTOR = Kind(coco_photos, {"mAP": metrics.mean_average_precision})
+CLASSIFIER = Kind(
+    imagenet_photos, {"Top-1, %": metrics.share_right, "As float, %": metrics.share_as_float}
+)
+READER = Kind(text_lines, {"Lines right, %": metrics.share_right})
+POSE = Kind(people, {"Pixels from float": metrics.distance_from_float}, has_labels=False)
+
+
+class Model(NamedTuple):
+    title: str
+    kind: Kind
+    recipe: cp.Recipe
+    answer: Callable  # from the first output, without its batch axis
+    decode: Callable | None = None  # for outputs that calibprep has no task for
+
+    def answers(self, session, photos):
+        name, found = session.get_inputs()[0].name, []
+        for photo in photos:
+            tensor, placement = self.recipe.apply_with_placement(photo.path)
+            output = session.run(None, {name: tensor[None]})[0][0]
+            found.append(self.answer(output, placement, session))
+        return found
+
+
+def open_session(model, is_simulation=False):
+    """On one thread, and without the saturation of x86 processors that lack VNNI."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    setting = "disable_quant_qdq" if is_simulation else "x64quantprecision"
+    options.add_session_config_entry(f"session.{setting}", "1")
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _square(side, **fields):
+    return cp.Recipe(width=side, height=side, **fields)
+
+
+MODELS = {
+    "yolo11n": Model(
+        "YOLO11n", DETECTOR, cp.Recipe.preset("yolov8", width=320, height=320), yolo11_boxes
+    ),
+    "fastestdet": Model(
+        "FastestDet",
+        DETECTOR,
+        _square(352, fit="stretch", filter="opencv-area", channels="bgr", scale=1 / 255),
+        fastestdet_boxes,
+    ),
+    "yolox_nano": Model(
+        "YOLOX-Nano", DETECTOR, cp.Recipe.preset("yolox", width=416, height=416), yolox_boxes
+    ),
+    "mobilenet_v1": Model(
+        "MobileNetV1",
+        CLASSIFIER,
+        _square(128, fit="crop", crop_fraction=0.875, scale=2 / 255, mean=1),
+        best_class,
+    ),
+    "efficientnet_lite0": Model(
+        "EfficientNet-Lite0",
+        CLASSIFIER,
+        cp.Recipe.preset("torchvision", scale=1, mean=127, std=128),
+        best_class,
+    ),
+    "resnet18": Model("ResNet-18", CLASSIFIER, cp.Recipe.preset("torchvision"), best_class),
+    "ppocr4_rec": Model(
+        "PP-OCRv4 recognition",
+        READER,
+        cp.Recipe(
+            width=320,
+            height=48,
+            anchor="top-left",
+            pad_value=0,
+            filter="opencv-linear",
+            channels="bgr",
+            scale=2 / 255,
+            mean=1,
+        ),
+        ctc_text,
+    ),
+    "blazepose": Model(
+        "BlazePose",
+        POSE,
+        _square(256, fit="stretch", filter="opencv-linear", scale=1 / 255),
+        body_points,
+        decode_body_points,
+    ),
+}
