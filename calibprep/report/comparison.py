@@ -24,20 +24,24 @@ from calibprep.system.files import write_whole
 _TONES = {"sound": "good", "doubtful": "warning", "broken": "error", "cannot tell": "unknown"}
 _SIDE = 520  # of a drawing, at most
 _MOST_BOXES, _MOST_POINTS = 100, 500  # in one drawing
-_MOST_NAMED_BOXES = 12
+_MOST_CAPTIONS = 12
+_LETTER_WIDTH, _LINE_HEIGHT = 8, 13
 _MOST_CHARACTERS = 1000
 _SAME_OBJECT_IOU = 0.5
 _MASK_OPACITY = 140
 
 
 class _Box(NamedTuple):
-    left: float
-    top: float
-    right: float
-    bottom: float
+    corners: Sequence[float]
     caption: str
+    baseline: tuple[float, float] | None  # where the caption starts, if there is room for it
     is_alone: bool  # the other model has no such box
-    is_named: bool
+
+
+class _Frame(NamedTuple):
+    width: int
+    height: int
+    zoom: float  # from the input's pixels
 
 
 class _Drawing(NamedTuple):
@@ -51,7 +55,7 @@ class _Drawing(NamedTuple):
 
 class _Sample(NamedTuple):
     example: Example
-    size: tuple[int, int]
+    frame: _Frame
     picture: Image.Image | None
     drawings: dict[str, _Drawing]
 
@@ -99,14 +103,14 @@ def _sample(example: Example, names: ClassNames) -> _Sample:
     picture = None if example.picture is None else Image.fromarray(example.picture)
     width, height = picture.size if picture else np.maximum(_extent(reference), _extent(candidate))
     zoom = _SIDE / max(width, height)
-    size = max(1, round(width * zoom)), max(1, round(height * zoom))
+    frame = _Frame(max(1, round(width * zoom)), max(1, round(height * zoom)), zoom)
     if picture:
-        picture.thumbnail(size)
+        picture.thumbnail((frame.width, frame.height))
     drawings = {
-        "Float": _drawing(reference, candidate, zoom, names),
-        "INT8": _drawing(candidate, reference, zoom, names),
+        "Float": _drawing(reference, candidate, frame, names),
+        "INT8": _drawing(candidate, reference, frame, names),
     }
-    return _Sample(example, size, picture, drawings)
+    return _Sample(example, frame, picture, drawings)
 
 
 def _extent(answer: Answer) -> tuple[float, float]:
@@ -128,35 +132,47 @@ def _finite(values: Array) -> Array:
     return clipped
 
 
-def _drawing(answer: Answer, other: Any, zoom: float, names: ClassNames) -> _Drawing:
+def _drawing(answer: Answer, other: Any, frame: _Frame, names: ClassNames) -> _Drawing:
     if isinstance(answer, Label):
         is_scored = answer.confidence is not None and np.isfinite(answer.confidence)
         confidence = f" ({answer.confidence:.0%})" if is_scored else ""
         return _Drawing((names.of(answer.value) or "no text") + confidence)
     if isinstance(answer, Boxes):
-        boxes = _boxes(_finite(answer.rows), _finite(other.rows), zoom, names)
+        boxes = _boxes(_finite(answer.rows), _finite(other.rows), frame, names)
         return _Drawing(counted(len(answer.rows), "object"), boxes=boxes)
     if isinstance(answer, Mask):
         return _Drawing(mask=_coloured(answer.classes) if answer.classes.size else None)
     if isinstance(answer, Points):
         others = other.points if other.points.shape == answer.points.shape else answer.points
-        points = zoom * _finite(np.hstack([answer.points, others]))
+        points = frame.zoom * _finite(np.hstack([answer.points, others]))
         return _Drawing(points=points[:_MOST_POINTS].tolist())
     return _Drawing()
 
 
-def _boxes(rows: Array, others: Array, zoom: float, names: ClassNames) -> list[_Box]:
-    """Those that only this model has are drawn last, and are the first to get their names."""
+def _boxes(rows: Array, others: Array, frame: _Frame, names: ClassNames) -> list[_Box]:
+    """Those that only this model has get their captions first, and are drawn on top."""
     rows = best_first(rows, _MOST_BOXES)
     is_same = (iou(rows[:, None], others) >= _SAME_OBJECT_IOU) & (rows[:, 5:] == others[:, 5])
     is_alone = ~is_same.any(axis=1)
-    boxes = []
-    for rank, at in enumerate(np.argsort(~is_alone, kind="stable")):
-        left, top, right, bottom = zoom * rows[at, :4]
+    boxes, taken = [], np.zeros((0, 4))
+    for at in np.argsort(~is_alone, kind="stable"):
+        corners = frame.zoom * rows[at, :4]
         caption = f"{names.of(int(rows[at, 5]))} {rows[at, 4]:.2f}"
-        is_named = rank < _MOST_NAMED_BOXES
-        boxes.append(_Box(left, top, right, bottom, caption, bool(is_alone[at]), is_named))
+        area = _caption_area(corners, caption, frame.width)
+        has_room = len(taken) < _MOST_CAPTIONS and not iou(area, taken).any()
+        if has_room:
+            taken = np.vstack([taken, area])
+        baseline = (area[0], area[3]) if has_room else None
+        boxes.append(_Box(corners.tolist(), caption, baseline, bool(is_alone[at])))
     return boxes[::-1]
+
+
+def _caption_area(corners: Array, caption: str, most_right: int) -> Array:
+    """Above the box's top left corner, or as near as the drawing allows."""
+    width = _LETTER_WIDTH * len(caption)
+    left = max(0, min(corners[0], most_right - width))
+    bottom = max(corners[1] - _LINE_HEIGHT / 3, _LINE_HEIGHT)
+    return np.array([left, bottom - _LINE_HEIGHT, left + width, bottom])
 
 
 def _coloured(classes: Array) -> Image.Image:
