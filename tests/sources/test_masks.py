@@ -60,6 +60,7 @@ def suggested(problem):
     "files",
     [
         {"{}.jpg": photo, "{}_seg.png": mask},
+        {"{}.tif": lambda seed: photo(seed)[..., 0] * np.uint16(200), "{}_mask.png": mask},
         {"{}.jpg": photo, "Mask-{}.bmp": mask},
         {"t/image_2/{}_10.png": photo, "t/semantic_rgb/{}_10.png": mask},
         {"RGB/{}.png": photo, "GT/COLOR/{}.png": mask},

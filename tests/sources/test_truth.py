@@ -128,6 +128,7 @@ def test_folders_go_by_their_numbers_or_by_a_yamls_names():
         ('"a 1.jpg","dog, small"\n"b.jpg",cat', ["dog, small", "cat"]),
         ('a 1.jpg\tNo. 5, "A"\nb.jpg\t007', ['No. 5, "A"', "007"]),
         ("id;file;width;Label\n1;a 1.jpg;40;4\n2;b.jpg;40;2", ["4", "2"]),
+        ("My photos\n\nfile,width,label\na 1.jpg,40,4\nb.jpg,40,NaN", ["4", None]),
         ("label,file\ndog,a 1.jpg\ncat,b.jpg", ["dog", "cat"]),
         ("a 1.jpg 4\nb.jpg 0\nb.jpg 1", ["4", None]),
         ("a 1.jpg\nb.jpg", None),

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +44,8 @@ _IMAGE_SUFFIX = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})(?=[\s,;|\"']|$)",
 _DELIMITERS = "\t,;|"
 _LABEL_HEADING = re.compile(r"(label|class|category|target)([ _]?(id|idx|index|name))?|text")
 _NUMBERS = re.compile(r"[-+\d.eE\s,;]*\d[-+\d.eE\s,;]*")
-_UNLABELLED = ("", "-1")
+_UNLABELLED = ("", "-1", "?", "NA", "N/A", "n/a", "NaN", "nan")
+_MOST_HEADER_ROWS = 20
 
 
 class _Line(NamedTuple):
@@ -207,11 +208,13 @@ def _truth_in(rows: list[_Row]) -> Truth | None:
 
 
 def _label_heading(rows: list[_Row]) -> tuple[str, int] | None:
-    """The delimiter and the place of the column that the first row calls the label."""
-    for delimiter in _DELIMITERS if not rows[0].name else "":
-        for place, cell in enumerate(_cells(rows[0].text, delimiter)):
-            if _LABEL_HEADING.fullmatch(cell.lower()):
-                return delimiter, place
+    """The delimiter and the place of the column that a row above the images calls the label."""
+    for row in takewhile(lambda row: not row.name, rows[:_MOST_HEADER_ROWS]):
+        for delimiter in _DELIMITERS:
+            cells = _cells(row.text, delimiter)
+            for place, cell in enumerate(cells):
+                if len(cells) > 1 and _LABEL_HEADING.fullmatch(cell.lower()):
+                    return delimiter, place
     return None
 
 

@@ -12,14 +12,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, partial
+from itertools import filterfalse
 from typing import Literal
 
 from calibprep.problems import warning
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import is_image_folder, mask_folders
 from calibprep.sources.guessing.looks import Look, is_marked_copy, look_at
-from calibprep.sources.source import Source
+from calibprep.sources.source import Source, suffix_of
 from calibprep.system.shell import shell_word
 
 # What speaks against a file before it is opened. `derived` is a word such as depth.
@@ -41,6 +42,7 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
 _SEPARATOR = re.compile(r"[-_. ]")
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 
+_PIECE = 4096
 _MOST_FAMILIES = 24
 _MOST_NAMESAKES = 12  # more files of one name than this are in class folders
 _FIRST_NAMES = 200
@@ -71,7 +73,7 @@ class _Family:
 def only_photos(source: Source) -> Source:
     judge = _Judge(source)
     judge.weigh(_named_families(source.names))
-    judge.weigh(_unnamed_families(name for name in source.names if name not in judge.spoken_for))
+    judge.weigh(_unnamed_families(filterfalse(judge.spoken_for.__contains__, source.names)))
     return judge.result()
 
 
@@ -124,20 +126,25 @@ class _Judge:
             self._source.prefetch(names)
 
     def _proven_masks(self, family: _Family) -> set[str]:
-        paired = [name for name, namesakes in family.namesakes.items() if namesakes]
-        samples = _samples(family.namesakes)
-        mirrors_photos = 2 * len(paired) > len(family.namesakes)
-        if family.sign == "layout" and (mirrors_photos or all(map(self._is_plain, samples))):
-            return set(family.namesakes)
-        if family.sign not in ("layout", "label") or not any(map(self._is_plain, samples)):
+        if family.sign not in ("layout", "label"):
             return set()
-        # A photo takes more bytes than a label map, so any among them is looked at.
+        paired = [name for name, namesakes in family.namesakes.items() if namesakes]
+        if family.sign == "layout" and 2 * len(paired) > len(family.namesakes):
+            return set(family.namesakes)
+        are_maps = list(map(self._is_label_map, _samples(family.namesakes)))
+        if family.sign == "layout" and all(are_maps):  # though they are named in their own way
+            return set(family.namesakes)
+        if not any(are_maps):
+            return set()
+        # Thousands would take minutes. Photos take more bytes than label maps, so they come first.
         paired.sort(key=lambda name: (-self._bytes_of(name), name))
         largest, smaller = paired[:_MOST_PROVEN], paired[_MOST_PROVEN:]
         self._fetch(family.with_namesakes(largest))
         proven = {name for name in largest if self._is_mask(name, family)}
-        only_masks_follow = proven.issuperset(largest[_MOST_PROVEN // 2 :])
-        return proven.union(smaller) if only_masks_follow else proven
+        if not proven.issuperset(largest[_MOST_PROVEN // 2 :]):
+            return proven
+        suffixes = set(map(suffix_of, proven))
+        return proven | {name for name in smaller if suffix_of(name) in suffixes}
 
     def _are_suspect(self, family: _Family, names: set[str]) -> bool:
         is_everything = len(family.namesakes) == len(self._source.names)
@@ -153,26 +160,30 @@ class _Judge:
         look = self._look(name)
         if look is None:
             return False
-        if look.is_plain and family.sign != "namesake":
+        if family.sign == "layout" and look.is_plain:
+            return True
+        if family.sign != "namesake" and (look.is_label_map or look.is_deep):
             return True
         for other, photo in self._photos(name, family):
             if not look.has_shape_of(photo):
                 continue
             if (look.is_plain and not photo.is_plain) or family.sign == "derived":
                 return True
-            may_be_copy = family.sign != "namesake" or _plainness(other) < _plainness(name)
+            may_be_copy = family.sign != "namesake" or _rank_as_original(other) < _rank_as_original(
+                name
+            )
             if may_be_copy and is_marked_copy(look, photo):
                 return True
         return False
 
     def _photos(self, name: str, family: _Family) -> Iterator[tuple[str, Look]]:
         for other in family.nearest_namesakes(name):
-            if (look := self._look(other)) and not look.is_label_map and not look.is_deep:
+            if (look := self._look(other)) and not look.is_label_map:
                 yield other, look
 
-    def _is_plain(self, name: str) -> bool:
+    def _is_label_map(self, name: str) -> bool:
         look = self._look(name)
-        return look is not None and look.is_plain
+        return look is not None and look.is_label_map
 
     def _bytes_of(self, name: str) -> int:
         """0 where it would cost a request, or a pass over an archive."""
@@ -188,7 +199,7 @@ def _samples(names: Iterable[str]) -> list[str]:
     return heapq.nsmallest(_SAMPLES, names)
 
 
-def _plainness(name: str) -> tuple[bool, int, str]:
+def _rank_as_original(name: str) -> tuple[bool, int, str]:
     """Of two like pictures, the original is the one among the images, or with the shorter name."""
     return not any(map(is_image_folder, name.split("/"))), len(name), name
 
@@ -233,15 +244,23 @@ def _signs(names: list[str]) -> Iterator[tuple[str, tuple[str, _Sign]]]:
         is_below_layout = above is not None and above[1] == "layout"
         return (glob.escape(last), _sign_of(word)) if word and not is_below_layout else above
 
-    # Without their digits most names are alike, and there may be millions.
-    is_telling = lru_cache(4096)(lambda file: _telling_word(file) is not None)
-    for name in names:
+    for name in names if in_layout else _maybe_telling(names):
         folder, _, file = name.rpartition("/")
         sign = sign_of_folder(folder)
-        if not (sign and sign[1] == "layout") and is_telling(file.translate(_NO_DIGITS)):
+        if not (sign and sign[1] == "layout"):
             sign = _sign_of_file(file) or sign
         if sign:
             yield name, sign
+
+
+def _maybe_telling(names: list[str]) -> Iterator[str]:
+    """A quick sieve, as there may be millions: it searches thousands of names at a time."""
+    for start in range(0, len(names), _PIECE):
+        piece = names[start : start + _PIECE]
+        forms = set("/".join(piece).lower().translate(_NO_DIGITS).split("/"))  # mostly a few
+        text = "/".join(forms)
+        if any(word in text for word in _TELLING_WORDS):
+            yield from piece
 
 
 def _sign_of_file(file: str) -> tuple[str, _Sign] | None:
@@ -282,8 +301,10 @@ def _unnamed_families(names: Iterable[str]) -> list[_Family]:
 
     They can only cause a warning, so the first names will do. Namesakes sort next to each other.
     """
-    first = heapq.nsmallest(_FIRST_NAMES, names, key=lambda name: (name.rpartition("/")[2], name))
-    file_of = {name: name.rpartition("/")[2] for name in first}
+    first = heapq.nsmallest(_FIRST_NAMES, names, key=lambda name: name.rpartition("/")[2])
+    file_of = {name: name.rpartition("/")[2] for name in sorted(first)}
+    if len(first) == _FIRST_NAMES:  # the last one's namesakes are cut off at random
+        file_of = {name: file for name, file in file_of.items() if file != file_of[first[-1]]}
     stems = {os.path.splitext(file)[0] for file in file_of.values()}
     groups = defaultdict(list)
     for name, file in file_of.items():
