@@ -1,1 +1,0 @@
-from calibprep.sources.storage.archives import open_zip_member as open_zip_member  # MOVED
