@@ -33,7 +33,7 @@ from calibprep.stream.live import live_samples
 from calibprep.stream.samples import Samples, batch_warnings
 from calibprep.stream.stored import stored_samples
 from calibprep.system.arrays import one_or_all
-from calibprep.system.files import MIB, checksum
+from calibprep.system.files import MIB, checksum, file_checksum
 from calibprep.system.shelf import Shelf
 from calibprep.system.workers import Progress, check_progress
 from calibprep.validation import Validation, examine
@@ -85,10 +85,13 @@ def open_batches(
     if (found := opener.as_set(data, options)) is None:
         batches = opener.from_photos(data, options, wants_own_labels).batches
         return batches if labels is None else with_labels_from(batches, labels, None)
+    batches = _chosen(found, options if labels is None else replace(options, split=None))
     if labels is not None:
-        return with_labels_from(_chosen(found, replace(options, split=None)), labels, split)
-    batches = _chosen(found, options)
-    return _with_labels_beside(batches, found) if wants_own_labels else batches
+        return with_labels_from(_as_photos(batches, found) or batches, labels, split)
+    if wants_own_labels and (photos := _as_photos(batches, found)):
+        with suppress(CalibprepError):  # they have no labels
+            return with_labels_from(photos, found.path, None)
+    return batches
 
 
 def open_photos(
@@ -184,7 +187,7 @@ class _Opener:
         return self.from_set(seen)
 
     def _if_it_passes(self, seen: Glance) -> _Opened | None:
-        if seen.picture_sizes and len({*seen.picture_sizes, *self._wanted_size()}) > 1:
+        if seen.picture_sizes and len(self.model.inputs) == 1 and self._has_other_sizes(seen):
             return None  # without reading all the rest
         try:
             return self.from_set(seen)
@@ -197,11 +200,14 @@ class _Opener:
                 self._passed_over = [warning("passed-over", str(seen.path), message, hint)]
             return None
 
-    def _wanted_size(self) -> list[tuple[int, int]]:
-        """Empty if neither the model nor the recipe says."""
-        size = size_in(expected_fields(None, self.model))
-        size = size or size_in(expected_fields(self._recipe_for_pixels()[0], self.model))
-        return [size] if size else []
+    def _has_other_sizes(self, seen: Glance) -> bool:
+        wanted = size_in(expected_fields(None, self.model))
+        wanted = wanted or size_in(expected_fields(self._recipe_for_pixels()[0], self.model))
+        if wanted is None:
+            return len(seen.picture_sizes) > 1
+        if seen.format == "ppm":  # an odd one among them is a fault of the set
+            return wanted not in seen.picture_sizes
+        return seen.picture_sizes != {wanted}
 
     def from_set(self, seen: Glance, recipe: Recipe | None = None) -> _Opened:
         """`recipe` takes the place of the user's."""
@@ -328,16 +334,18 @@ def _first(batches: Batches, count: int, path: StrPath) -> Batches:
     return replace(batches, problems=problems).only(batches.origins[:count])
 
 
-def _with_labels_beside(batches: Batches, found: _Opened) -> Batches:
-    """Pictures at the model's size pass as a set, and may be a labelled source all the same."""
+def _as_photos(batches: Batches, found: _Opened) -> Batches | None:
+    """Pictures at the model's size pass as a set, and may be labelled photos all the same."""
     inventory = found.inventory
     if not inventory or inventory.manifest or not inventory.is_picture:
-        return batches
-    whole = Placement(0, 0, *inventory.size, *inventory.size)
-    origins = [replace(each, placement=whole, size=inventory.size) for each in batches.origins]
-    with suppress(CalibprepError):  # it has no labels
-        return with_labels_from(replace(batches, origins=origins), found.path, None)
-    return batches
+        return None
+    size, files = inventory.size, inventory.listed
+    whole = Placement(0, 0, *size, *size)
+    origins = [
+        replace(each, placement=whole, size=size, source_hash=file_checksum(files[each.place].path))
+        for each in batches.origins
+    ]
+    return replace(batches, origins=origins)
 
 
 # Photos

@@ -42,12 +42,13 @@ def with_labels_from(batches: Batches, given: Any, split: str | None) -> Batches
         raise UsageError(message, "Give the labelled source that the set was built from.")
     problems = list(batches.problems)
     if changed := [photo for photo in by_name if photos[photo] and photo not in names]:
-        message = f"has {counted(len(changed), 'photo')} with other bytes than the set's: "
+        number = counted(len(changed), "photo")
+        message = f"the labelled file has other bytes than the set's for {number}: {some(changed)}"
         hint = "They are joined by name. Check that they show the same."
-        problems.append(warning("labels-differ", "--labels", message + some(changed), hint))
+        problems.append(warning("labels-differ", "", message, hint))
     if missing := [str(origin) for origin in batches.origins if origin.labelled_as is None]:
-        message = f"has no labels for {counted(len(missing), 'sample')}: {some(missing)}"
-        problems.append(warning("unlabelled", "--labels", message, "They are not scored."))
+        message = f"there are no labels for {counted(len(missing), 'sample')}: {some(missing)}"
+        problems.append(warning("unlabelled", "", message, "They are not scored."))
     return replace(batches, problems=problems)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from calibprep.models import files
-from calibprep.models.graph import LAYER_TYPES, MOST_BYTES, Graph, onnx, ordered_graph
+from calibprep.models.graph import MOST_BYTES, Graph, onnx, ordered_graph
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, error, one_of, warning
 from calibprep.problems.wording import dimensions, some
@@ -84,8 +84,6 @@ class Model:
         if self.graph.is_quantized:
             hint = "Give the float model. TensorRT builds a Q/DQ model as it is, with no cache."
             raise UsageError("is quantized already", hint, self.path)
-        if not self.graph.layers:
-            raise UsageError(f"has no layer to quantize ({', '.join(LAYER_TYPES)})", "", self.path)
         return self.graph
 
     # Which input is the image

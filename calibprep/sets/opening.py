@@ -13,7 +13,7 @@ from calibprep.sets import manifest
 from calibprep.sets.foreign import Contents, contents_of, data_file, foreign_inventory
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.own import own_inventory
-from calibprep.sources import as_list, is_our_set
+from calibprep.sources import as_list, find_listed, is_our_set, read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.system.text import parse_json, read_text
 from calibprep.targets import lists
@@ -63,9 +63,16 @@ def glance_at(data: Any) -> Glance | None:
 
 
 def _first_pictures(contents: Contents) -> list[str]:
-    """Of those that a set would surely use. A list may leave any of them out."""
-    names = [] if contents.list_file else contents.data_names
-    return ([name for name in names if "/" not in name] or names)[:_PICTURES_LOOKED_AT]
+    """Of those that a set would use."""
+    root, list_file, _, suffixes = contents
+    if list_file is None:
+        names = contents.data_names
+        return ([name for name in names if "/" not in name] or names)[:_PICTURES_LOOKED_AT]
+    with suppress(DataError):
+        entries = [lists.entries_of(line)[0] for line in read_list(list_file)[:_PICTURES_LOOKED_AT]]
+        found = (find_listed(entry, [os.path.abspath(root)], suffixes) for entry in entries)
+        return [file for file in found if file and file.lower().endswith(suffixes)]
+    return []
 
 
 def _folder_of(path: Path) -> Path:

@@ -14,6 +14,7 @@ import calibprep as cp
 from calibprep.evaluation.data import UnusableSet, open_batches, open_calibration
 from calibprep.models.model import load_model
 from calibprep.sampling.resolving import RecipeRequest
+from calibprep.sets.opening import glance_at
 
 UNIT = cp.Recipe(width=32, height=32, scale=1 / 255)
 
@@ -117,6 +118,28 @@ def test_photos_that_are_no_set_are_a_source(model, fault):
     assert not batches.is_a_set and batches.samples == 12 + (fault == "size")
     said = {"size": [], "damage": ["skipped"], "stray tensor": ["passed-over"]}
     assert codes(batches.problems) == said[fault]
+
+
+@pytest.mark.parametrize("odd", ["0", "99"])
+def test_a_ppm_of_another_size_is_a_fault_of_its_set(model, odd):
+    save(picture(99, 48, 40), f"{pictures('in', 12, 'ppm')}/{odd}.ppm")
+    with pytest.raises(UnusableSet, match=f"{odd}.ppm"):
+        open_batches(model, "in", recipe=UNIT)
+
+
+@pytest.mark.parametrize("label", ["", " 3"])
+def test_a_glance_shows_that_a_list_names_photos(model, label):
+    pictures("in", 20, side=40)
+    Path("all.txt").write_text("".join(f"in/{number}.png{label}\n" for number in range(20)))
+    assert not open_batches(model, "all.txt", recipe=UNIT).is_a_set
+    assert glance_at("all.txt").picture_sizes == {(40, 40)}
+
+
+def test_headerless_files_are_told_their_suffix(model):
+    Path("in").mkdir()
+    UNIT.apply(picture(0)).tofile("in/0.bin")
+    with pytest.raises(UnusableSet, match=r"must end in \.raw"):
+        open_batches(model, "in", recipe=UNIT)
 
 
 def test_faulty_tensors_are_not_replaced_by_the_photos_beside_them(model):
@@ -287,7 +310,8 @@ def test_labels_that_are_not_the_sets_are_refused(model, photos, calib):
         open_batches(model, calib, labels=photos)
 
 
-def test_pictures_that_pass_as_a_set_keep_their_labels(model):
+@pytest.mark.parametrize("labels", [None, "in/annotations.json"])
+def test_pictures_that_pass_as_a_set_keep_their_labels(model, labels):
     pictures("in/images", 3)
     content = {
         "images": [{"id": n, "file_name": f"{n}.png", "width": 32, "height": 32} for n in range(3)],
@@ -295,7 +319,7 @@ def test_pictures_that_pass_as_a_set_keep_their_labels(model):
         "categories": [{"id": 7, "name": "cup"}],
     }
     Path("in/annotations.json").write_text(json.dumps(content))
-    batches = open_batches(model, "in", recipe=UNIT, with_truth=True)
+    batches = open_batches(model, "in", recipe=UNIT, labels=labels, with_truth=True)
     last = batches.origins[2]
     assert batches.is_a_set and batches.truth.objects(last.labelled_as)[0].class_id == 7
     assert last.to_photo(np.array([[1, 2, 9, 10]])).tolist() == [[1, 2, 9, 10]]
