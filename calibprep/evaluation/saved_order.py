@@ -11,14 +11,14 @@ from calibprep.runtimes.saved import SavedOutputs
 from calibprep.system.arrays import Array
 
 _SKETCH_LENGTH = 251  # a prime, so that no axis of an output lines up with it
-_LEAST_VALUES = 8  # fewer cannot tell one sample from another
+_LEAST_VALUES = 8  # fewer cannot prove whose they are
 _MOST_SAMPLES = 2_000
 # All distances are squared.
 _CLEARLY_NEAREST = 0.5  # of the distance to the next nearest
 _FAR_FROM_ITS_OWN = 4.0  # times the distance to the nearest
 _LEAST_RECOGNISED_SHARE = 0.8
-_LEAST_UNRELATED_SHARE = 0.2  # a shuffle gives 0.5
-_LEAST_VARIANCE_SHARE = 0.25  # outputs that hardly vary are a broken model's
+_LEAST_UNRELATED, _LEAST_UNRELATED_SHARE = 3, 0.2  # a shuffle gives 0.5
+_MOST_VARIANCE_RATIO = 2.0  # a shuffle keeps the variance, unlike noise or a stuck model
 
 
 class OrderCheck:
@@ -28,6 +28,7 @@ class OrderCheck:
         self._saved = saved
         self._indices: list[int] = []
         self._sketches: list[Array] = []
+        self._values = 0  # in one sample's outputs
 
     def add(self, indices: Sequence[int], reference: Outputs, candidate: Outputs) -> None:
         if len(self._indices) >= _MOST_SAMPLES:
@@ -40,9 +41,10 @@ class OrderCheck:
             and values.shape == candidate[name].shape
             and values.size % count == 0
         ]
-        if sum(pair.shape[2] for pair in pairs) >= _LEAST_VALUES:
+        if values := sum(pair.shape[2] for pair in pairs):
+            self._values = max(self._values, values)
             self._indices += indices
-            self._sketches.append(sum(_sketch(pair) for pair in pairs[1:]) + _sketch(pairs[0]))
+            self._sketches.append(np.sum([_sketch(pair) for pair in pairs], axis=0))
 
     def problems(self) -> list[Problem]:
         """Raises where the outputs are shown to be other samples'."""
@@ -52,16 +54,17 @@ class OrderCheck:
         reference, candidate = sketches - sketches.mean(axis=1, keepdims=True)
         distances = _distances(candidate, reference)
         hint = "Number the outputs in the order of the set's list.txt."
-        if owners := _true_owners(distances):
+        if self._values >= _LEAST_VALUES and (owners := _true_owners(distances)):
             cases = [
                 f"{self._path(at)} holds what belongs in {self._path(owner)}"
                 for at, owner in owners.items()
             ]
             message = f"its outputs are out of order: {some(cases, 2)}"
             raise DataError("outputs-out-of-order", self._saved.name, message, hint)
-        is_unrelated = distances.diagonal() > np.median(distances, axis=1)
-        varies = candidate.var() >= _LEAST_VARIANCE_SHARE * reference.var()
-        if varies and is_unrelated.mean() >= _LEAST_UNRELATED_SHARE:
+        unrelated = np.count_nonzero(distances.diagonal() > np.median(distances, axis=1))
+        are_many = unrelated >= max(_LEAST_UNRELATED, _LEAST_UNRELATED_SHARE * len(distances))
+        lower, higher = sorted([candidate.var(), reference.var()])
+        if are_many and higher < _MOST_VARIANCE_RATIO * lower:
             message = (
                 "its outputs are often closer to other samples' than to their own, so they may "
                 "be out of order or from another set"

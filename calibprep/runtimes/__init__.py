@@ -21,11 +21,15 @@ _CHOICES = (
 
 
 def open_runner(
-    given: StrPath | Callable[[Feed], Any], like: Model | None = None, set_size: int | None = None
+    given: StrPath | Callable[[Feed], Any],
+    like: Model | None = None,
+    set_size: int | None = None,
+    compared: int | None = None,
 ) -> Runner:
     """`like` is the model for which the feeds are made, if it is another one.
 
     `set_size` is the number of samples in their set. Samples straight from a source have none.
+    `compared` says how many of the set's first samples are run, if not all.
     """
     if isinstance(given, Model):
         return ModelRunner(given, like)
@@ -36,7 +40,7 @@ def open_runner(
         if set_size is None:
             message = "is a folder of saved outputs, which needs the set that they were made from"
             raise UsageError(message, "Give that set in place of the images.", path)
-        return SavedOutputs(path, set_size)
+        return SavedOutputs(path, set_size, compared or set_size)
     names_a_function = ":" in path.name and not os.path.exists(path)
     if names_a_function or path.suffix == ".py":
         return FunctionRunner(load_function(os.fspath(given), "the INT8 model"))

@@ -4,7 +4,7 @@ import io
 import os
 import re
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from calibprep.system.extras import require
 from calibprep.system.files import MIB, check_size, read_bytes
 from calibprep.system.text import decode_text, parse_json
 
+Numbers = tuple[int, ...]  # those in a name
+
 MOST_BYTES = 256 * MIB
 
 _NUMBER = re.compile(r"[0-9]+")
@@ -30,7 +32,8 @@ _NOT_FINITE = re.compile(r"(?<=[\[,])\s*-?(?:nan(?:\(\w+\))?|inf)(?=\s*[,\]])")
 class SavedOutputs:
     """An entry is a file or a folder. Files with the same number belong to one sample."""
 
-    def __init__(self, folder: Path, set_size: int) -> None:
+    def __init__(self, folder: Path, set_size: int, compared: int) -> None:
+        """Only the set's first samples may be `compared`, and only those need outputs."""
         self.name = os.fspath(folder)
         self.notes: list[str] = []
         with reading(folder):
@@ -42,9 +45,9 @@ class SavedOutputs:
             raise DataError("bad-outputs", folder, message, hint)
         if others := [path.name for path in entries if not _numbers(path) and len(entries) > 1]:
             self.notes.append(f"Entries without a number were not used: {some(others)}.")
-        self._samples = _by_sample(numbered, set_size)
-        _check_count(folder, self._samples, set_size)
-        self._entries = list(self._samples.values())
+        samples = _by_sample(numbered, (set_size, compared))
+        _check_count(folder, list(samples), set_size, compared)
+        self._entries = list(samples.values())
 
     def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
         return one_by_one(self._read, feed, indices, self.name)
@@ -78,35 +81,38 @@ def _output_files(entry: Path) -> list[Path]:
     return [entry] if is_output else []
 
 
-def _numbers(path: Path) -> tuple[int, ...]:
+def _numbers(path: Path) -> Numbers:
     return tuple(map(int, _NUMBER.findall(path.name)))
 
 
-def _by_sample(entries: list[Path], set_size: int) -> dict[tuple[int, ...], list[Path]]:
+def _by_sample(entries: list[Path], counts: Collection[int]) -> dict[Numbers, list[Path]]:
     """In names such as 12_output0.npy and 12_output1.npy, only one number counts the samples."""
     keys = [_numbers(path) for path in entries]
-    if len(set(keys)) > set_size:
-        columns = zip(*keys, strict=False)
-        if counter := next((column for column in columns if len(set(column)) == set_size), None):
-            keys = [(number,) for number in counter]
-    samples: dict[tuple[int, ...], list[Path]] = {}
+    columns = zip(*keys, strict=False)
+    counter = max(columns, key=lambda column: len(set(column)), default=())
+    if len(set(keys)) not in counts and len(set(counter)) > 1:
+        keys = [(number,) for number in counter]
+    samples: dict[Numbers, list[Path]] = {}
     for key, path in zip(keys, entries, strict=True):
         samples.setdefault(key, []).append(path)
     return dict(sorted(samples.items()))
 
 
-def _check_count(folder: Path, samples: dict[tuple[int, ...], list[Path]], set_size: int) -> None:
-    message = (
-        f"holds the outputs of {counted(len(samples), 'sample')}, but the set has {set_size:,}"
-    )
-    if len(samples) > set_size:
+def _check_count(folder: Path, keys: list[Numbers], set_size: int, compared: int) -> None:
+    message = f"holds the outputs of {counted(len(keys), 'sample')}, but the set has {set_size:,}"
+    if len(keys) > set_size:
         hint = "Give the set that the board ran, and remove what earlier runs left in the folder."
         raise DataError("surplus-outputs", folder, message, hint)
-    if len(samples) < set_size:
-        found = {key[0] for key in samples if len(key) == 1}
-        if found and max(found) <= set_size and (gaps := {*range(min(found), max(found))} - found):
-            message += f"; these numbers are missing: {some(sorted(gaps))}"
-        hint = "Run every sample of the set, one at a time, and give each result its own number."
+    if len(keys) == set_size:
+        return
+    hint = "Run every sample of the set, one at a time, and give each result its own number."
+    numbers = {key[-1] for key in keys if key}
+    if max(numbers, default=0) <= set_size:
+        if gaps := sorted({*range(1, max(numbers, default=0))} - numbers):
+            message += f"; these numbers are missing: {some(gaps)}"
+            raise DataError("too-few-outputs", folder, message, hint)
+        hint += f" If these are its first samples, give --count {len(keys)}."
+    if len(keys) < compared:
         raise DataError("too-few-outputs", folder, message, hint)
 
 

@@ -54,12 +54,12 @@ def outputs_of(model, images):
     return [dict(zip(names, arrays, strict=True)) for arrays in results]
 
 
-def paired(float_model, second, images, batch_size=1):
+def paired(float_model, second, images, batch_size=1, set_size=None):
     """`images` is one array, or one for each input."""
     inputs = images if isinstance(images, dict) else {"images": images}
     count = len(next(iter(inputs.values())))
     model = load_model(float_model)
-    runners = open_runner(model), open_runner(second, like=model, set_size=count)
+    runners = open_runner(model), open_runner(second, model, set_size or count, count)
 
     def results():
         for start in range(0, count, batch_size):

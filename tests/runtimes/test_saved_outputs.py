@@ -158,6 +158,14 @@ def test_outputs_out_of_order_are_named(order):
     assert f"{first}.npz holds what belongs in {order[first]}.npz" in problem.message
 
 
+@pytest.mark.parametrize(("step", "expected"), [(1, []), (-1, ["outputs-unrelated"])])
+def test_a_few_scores_can_only_raise_a_doubt_about_their_order(step, expected):
+    nodes = [("ReduceMean", ["images"], "out", {"axes": [2, 3], "keepdims": 0})]
+    model = onnx_model("float.onnx", {"images": [1, 3, 8, 8]}, nodes)
+    save(order=range(12)[::step], model=model)
+    assert codes(paired(model, "out", IMAGES).problems) == expected
+
+
 def test_outputs_of_another_set_get_a_warning():
     for number, outputs in enumerate(outputs_of(heads(), 1 - IMAGES[:, :, ::-1])):
         as_npz(number, outputs)
@@ -176,6 +184,27 @@ def test_too_few_outputs_are_named_with_the_missing_numbers():
     problem = refusal()
     assert problem.code == "too-few-outputs"
     assert "11 samples, but the set has 12; these numbers are missing: 3" in problem.message
+
+
+@pytest.mark.parametrize("writer", [as_qnn, as_npy_files])
+def test_the_first_outputs_serve_for_the_first_samples(writer):
+    save(writer, range(7))
+    assert "--count 7" in refusal().hint
+    paired("float.onnx", "out", IMAGES[:7], set_size=12).assert_equal()
+
+
+def test_outputs_with_a_gap_do_not_serve_for_the_first_samples():
+    save(order=range(8))
+    os.remove("out/6.npz")
+    with pytest.raises(DataError, match="missing: 6"):
+        paired("float.onnx", "out", IMAGES[:7], set_size=12)
+
+
+def test_samples_of_one_scene_are_not_called_out_of_order():
+    images, random = IMAGES[0] + 0.001 * IMAGES, np.random.default_rng(0)
+    for number, outputs in enumerate(outputs_of(heads(), images)):
+        as_npz(number, {k: v + random.normal(0, 0.05, v.shape) for k, v in outputs.items()})
+    assert paired("float.onnx", "out", images).problems == []
 
 
 def test_too_many_outputs_are_refused():
