@@ -82,6 +82,8 @@ def compare(
     strict, page = boolean("strict", strict), _checked_page(report)
     _check_max_loss(max_loss)
     model, decode = load_model(float_model), None if decode is None else decode_function(decode)
+    if isinstance(int8, str | os.PathLike) and Path(int8).suffix in (".onnx", ".tflite"):
+        int8 = load_model(int8)  # a mistyped name fails before the photos are read
     batches = open_batches(
         model,
         data,
@@ -96,9 +98,7 @@ def compare(
     if max_loss is not None and batches.truth is None:
         hint = f"{_LABELS} For a set, give them with --labels SOURCE."
         raise UsageError("--max-loss needs labels, and there are none", hint)
-    candidate = open_runner(
-        int8, like=model, set_size=batches.samples if batches.is_a_set else None
-    )
+    candidate = open_runner(int8, like=model, set_size=batches.set_size)
     judge, pairing = Judge(model, batches, task, decode, keep=False), Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
     problems = [
@@ -110,16 +110,17 @@ def compare(
         *_gate_problems(judgement, max_loss, candidate.name),
     ]
     findings = {field.name: getattr(judgement, field.name) for field in fields(Findings)}
-    findings |= {"notes": batches.notes + pairing.notes + judgement.notes, "problems": problems}
+    notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *judgement.notes]
     result = Comparison(
-        **findings,
+        **findings | {"notes": notes, "problems": problems},
         worst_layers=_worst_layers(model, candidate, batches),
         ok=not any(strict or problem.severity == "error" for problem in problems),
     )
     if page:
         from calibprep.report.comparison import write_comparison
 
-        write_comparison(page, result, judgement.examples(batches), judgement.class_names)
+        examples, names = judgement.examples(batches), (str(model), candidate.name)
+        write_comparison(page, result, examples, judgement.class_names, names)
     return result
 
 
@@ -139,6 +140,13 @@ def _check_max_loss(max_loss: object) -> None:
     is_in_range = isinstance(max_loss, Real) and 0 <= float(max_loss) <= 100
     if max_loss is not None and (not is_in_range or isinstance(max_loss, bool)):
         raise UsageError(f"--max-loss is {max_loss!r}, expected points from 0 to 100")
+
+
+def _swapped_notes(model: Model) -> list[str]:
+    has_scales = any(each.quantization for each in [*model.inputs, *model.outputs])
+    if has_scales or (model.format == "onnx" and model.structure.is_quantized):
+        return [f"{model} is taken as the float model, as it comes first, but it is quantized."]
+    return []
 
 
 def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -> list[Problem]:

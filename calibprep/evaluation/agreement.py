@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Embedding, Label, Mask, Points
+from calibprep.evaluation.answers import (
+    Answer,
+    Boxes,
+    ClassNames,
+    Embedding,
+    Label,
+    Mask,
+    Points,
+    essence,
+)
 from calibprep.evaluation.boxes import iou
 from calibprep.evaluation.verdict import Evidence, Limits
 from calibprep.problems.wording import counted
@@ -47,14 +56,14 @@ class Tally:
 
 
 def _labels(reference: Label, candidate: Label, side: float) -> Tally:
-    is_same = reference.value == candidate.value
+    is_same = essence(reference.value) == essence(candidate.value)
     tally = Tally(kept=is_same, missed=not is_same, weight=1, harm=not is_same, drift=not is_same)
     if isinstance(reference.value, int):
         tally.by_class[reference.value] = (is_same, 1)
     wanted, found = reference.probabilities, candidate.probabilities
     if wanted is None or found is None or wanted.shape != found.shape:
         return tally
-    tally.drift = min(1, float(np.abs(wanted - found).sum(axis=1).max()) / 2)
+    tally.drift = min(1, float(np.abs(wanted - found).sum(axis=1).mean()) / 2)
     if not is_same:
         # A change costs as much as the float model thought its own answer the likelier.
         theirs = wanted[np.arange(len(wanted)), found.argmax(axis=1)]

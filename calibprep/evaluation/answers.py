@@ -47,6 +47,11 @@ class Embedding(NamedTuple):
 Answer = Label | Boxes | Mask | Points | Embedding
 
 
+def essence(label: int | str) -> int | str:
+    """What is compared. Spaces in a text do not count, as in PaddleOCR's own metric."""
+    return "".join(label.split()) if isinstance(label, str) else label
+
+
 class ClassNames(dict[int, str]):
     def of(self, value: int | str) -> str:
         return value if isinstance(value, str) else self.get(value, f"class {value}")

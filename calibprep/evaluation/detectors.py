@@ -80,7 +80,7 @@ def _table_in(probe: Probe) -> _Table | None:
     is_transposed = second in on_grids or (first < second and first not in on_grids)
     values = values.transpose(0, 2, 1) if is_transposed else values
     candidates, columns = values.shape[1:]
-    if columns < 5 or not candidates:
+    if columns < 5:
         return None
     table = _Table(name, is_transposed, values.reshape(-1, columns), candidates, probe.size)
     return table if table.scores else None
@@ -109,7 +109,8 @@ def _is_all_explained(probe: Probe, spare_columns: int) -> bool:
     if _stated_task(probe) == "segment":
         [prototypes] = probe.with_axes(4).values()
         return spare_columns in prototypes.shape[1:]
-    return not spare_columns and len(probe.outputs) == 1
+    raw_maps = probe.with_axes(5)  # which older exports of YOLOv5 and 7 give as well
+    return not spare_columns and len(probe.outputs) == 1 + len(raw_maps)
 
 
 def yolov8(probe: Probe) -> Decoder | None:
@@ -190,7 +191,8 @@ def yolov10(probe: Probe) -> Decoder | None:
     if table.shape[2] < 6 or not are_shares(table[..., 4]) or (table[..., 5] % 1).any():
         return None
     # RT-DETR's lists, and those of rotated boxes, give a centre and a size.
-    is_centred = task == "obb" or (table[..., 2:4] < table[..., :2] - 1e-3).mean() > 0.1
+    found = table[table[..., 4] > 0]
+    is_centred = task == "obb" or (found[:, 2:4] < found[:, :2] - 1e-3).sum() > 0.2 * len(found)
 
     def decode(outputs: Outputs) -> Boxes:
         values = outputs[name][0].astype(np.float32)

@@ -13,7 +13,7 @@ from calibprep.evaluation.output_kinds import Kind, kinds_of
 from calibprep.evaluation.probe import Probe
 from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, UsageError, warning
-from calibprep.runtimes import Feed, Outputs
+from calibprep.runtimes.runner import Feed, Outputs, described
 from calibprep.system.user_code import UserFunction, load_function, user_function
 
 OWN_TASK = "custom"
@@ -43,6 +43,10 @@ class Interpretation:
             fault = cause.problem
             message = f"{fault.message} (for {origin})"
             raise DataError(fault.code, fault.file, message, fault.hint) from cause.__cause__
+        except (ValueError, IndexError):  # the shapes are not those of the first samples
+            message = f"gives {described(outputs)}, which are not the outputs of {self.task}"
+            hint = "Give another --task, or --decode FILE.py:FUNCTION."
+            raise DataError("decode-failed", str(origin), message, hint) from None
 
 
 def interpretation_of(
@@ -133,10 +137,10 @@ def samples_of(outputs: Outputs, count: int) -> list[Outputs]:
 
 
 def _stacked(samples: list[Outputs]) -> dict[str, Any]:
-    """The arrays of all samples, or of the first alone if their shapes differ."""
+    """The arrays of all samples, or of the largest alone if their shapes differ."""
     names = [name for name, values in samples[0].items() if _is_numeric(values)]
     if any(each[name].shape != samples[0][name].shape for each in samples for name in names):
-        samples = samples[:1]
+        samples = [max(samples, key=lambda each: sum(each[name].size for name in names))]
     arrays = {name: [np.atleast_1d(_finite(each[name])) for each in samples] for name in names}
     return {name: np.concatenate(parts) for name, parts in arrays.items()}
 

@@ -14,6 +14,7 @@ from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label, names
 from calibprep.evaluation.batches import Batch, Batches, Origin
 from calibprep.evaluation.interpretation import Interpretation, interpretation_of, samples_of
 from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.pairing import MOST_PROBED_BYTES, PROBED_SAMPLES, Results
 from calibprep.evaluation.signal import OutputFigures, Signal, worst_db
 from calibprep.evaluation.verdict import Verdict
 from calibprep.models.model import Model
@@ -23,10 +24,6 @@ from calibprep.runtimes import Outputs, Runner, open_runner
 from calibprep.system.arrays import Array
 from calibprep.system.files import MIB
 
-Results = tuple[Batch, Outputs, Outputs]  # with the reference's outputs, then the candidate's
-
-_PROBED_SAMPLES = 8
-_MOST_PROBED_BYTES = 32 * MIB
 _MOST_KEPT_BYTES = 200 * MIB
 _MOST_WORST = 12
 _LEAST_SCORE_FOR_MAP = 0.001
@@ -136,10 +133,10 @@ class Judge:
         self._answers: dict[int, list[Answer]] = {}
         self._kept_bytes = 0
         self._most_bytes = _MOST_KEPT_BYTES if keep else 0
-        for number in range(min(len(batches), math.ceil(_PROBED_SAMPLES / batches.batch_size))):
+        for number in range(min(len(batches), math.ceil(PROBED_SAMPLES / batches.batch_size))):
             batch = batches[number]
             self._keep(number, _run(self.reference, batch))
-            if self._kept_bytes > _MOST_PROBED_BYTES:
+            if self._kept_bytes > MOST_PROBED_BYTES:
                 break
         least_score = _LEAST_SCORE_FOR_MAP if batches.truth else LEAST_SCORE
         probed = list(self._outputs.values())

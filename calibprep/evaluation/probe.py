@@ -31,8 +31,8 @@ class Probe:
         return names_in(self.metadata)
 
     def with_axes(self, count: int) -> dict[str, Array]:
-        """The outputs that have so many axes, the samples' included."""
-        return {name: values for name, values in self.outputs.items() if values.ndim == count}
+        """The outputs that have so many axes, the samples' included, and are not empty."""
+        return {name: v for name, v in self.outputs.items() if v.ndim == count and v.size}
 
 
 class Decoder(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label
+from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label, essence
 from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.metrics import Labelled, mean_average_precision, share_right
 from calibprep.problems import DataError, Problem, warning
@@ -83,7 +83,7 @@ class Scoring:
             return None
         wanted, *values = zip(*rows, strict=True)
         if isinstance(values[0][0], str):
-            metric, wanted = "exact text", tuple(self._truth.classes[label] for label in wanted)
+            metric, wanted = "exact text", tuple(essence(self._truth.classes[n]) for n in wanted)
             is_related = not set(wanted).isdisjoint(values[0])
         else:
             found = [[value] for value in values[0]]
@@ -197,7 +197,7 @@ def _plain(name: str) -> str:
 
 
 def _lean(answer: Answer) -> Answer:
-    return Label(answer.value) if isinstance(answer, Label) else answer
+    return Label(essence(answer.value)) if isinstance(answer, Label) else answer
 
 
 def _confident_classes(boxes: Answer) -> list[int]:

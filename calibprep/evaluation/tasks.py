@@ -1,5 +1,6 @@
 """The table of tasks: how each kind of model is recognised, and how its outputs are decoded."""
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ def _vectors_in(probe: Probe) -> dict[str, Array]:
     return {
         name: values.reshape(len(values), -1)
         for name, values in probe.outputs.items()
-        if values.dtype.kind == "f" and sum(side > 1 for side in values.shape[1:]) == 1
+        if values.dtype.kind == "f" and 1 < math.prod(values.shape[1:]) == max(values.shape[1:])
     }
 
 
