@@ -3,20 +3,19 @@
 import math
 import mmap
 import os
-import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from ctypes import c_int64
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from calibprep.problems import DataError, UsageError
-from calibprep.system import linux
+from calibprep.problems import UsageError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,7 +24,6 @@ Progress = Callable[[int, int], object]  # gets how many are done, and of how ma
 _LEAST_FOR_A_PROCESS = 32  # items for each worker. Fewer do not pay for starting it.
 
 _may_fork = False
-_forked_work: Callable[[Any], Any]
 
 
 def allow_processes() -> None:
@@ -57,41 +55,43 @@ class Workers:
     def __init__(self, count: int, forkable_jobs: int = 0) -> None:
         """`forkable_jobs` is about how many jobs there will be, if they can run in a fork."""
         self.count = count
-        self._forking = _forking() if self._pay_for_processes(forkable_jobs) else None
+        self._forks = self._pay_for_processes(forkable_jobs) and _shared_condition() is not None
 
     @contextmanager
     def in_order(
-        self, work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+        self, work: Callable[[Item], Result], items: Iterable[Item], ahead: int, together: int = 1
     ) -> Iterator[Iterator[Result]]:
         """Like `map`, with at most `ahead` items started and not yet taken.
 
+        Each run of `together` items goes to one worker, if that leaves enough runs to share out.
         No job is running any more once the block has ended.
         """
         total = len(items) if isinstance(items, list | range) else sys.maxsize
         if min(self.count, total) <= 1:
             yield map(work, items)
             return
-        pool: Executor
-        if self._forking and self._pay_for_processes(total):
-            from concurrent.futures import ProcessPoolExecutor
-
-            # A fork inherits `work` with all that it refers to, so none of that is pickled.
-            pool = ProcessPoolExecutor(self.count, self._forking, _start, (work, os.getpid()))
-            work = _in_forked_worker
-        else:
-            pool = ThreadPoolExecutor(self.count, thread_name_prefix="calibprep")
         # Items go out several at a time, as each hand-over costs about as much as a small job.
-        share = max(1, min(ahead, total) // (4 * self.count))
+        size = max(1, min(ahead, total) // (4 * self.count))
+        if size > together:
+            size -= size % together
+        remaining, most = iter(items), max(1, ahead // size)
+        parcels = iter(lambda: list(islice(remaining, size)), [])
+        if self._forks and self._pay_for_processes(total):
+            from calibprep.system.forking import forked_results
+
+            jobs = [partial(_work_through, work, parcel) for parcel in parcels]
+            with forked_results(jobs, self.count, most) as outcomes:
+                yield _unpacked(outcomes)
+            return
+        pool = ThreadPoolExecutor(self.count, thread_name_prefix="calibprep")
         try:
-            yield _results(pool, work, iter(items), share, max(1, ahead // share))
-        except BrokenExecutor as cause:
-            hint = "If the system ran out of memory, lower --workers. Nothing was written."
-            raise DataError("worker-died", "", "a worker process was killed", hint) from cause
+            futures = (_submitted(pool, partial(_work_through, work, each)) for each in parcels)
+            yield _unpacked(_awaited(futures, most))
         finally:
             pool.shutdown(cancel_futures=True)
 
     def budget(self, total: int) -> "Budget":
-        changed = (self._forking or threading).Condition()
+        changed = _shared_condition() if self._forks else threading.Condition()
         free = c_int64.from_buffer(mmap.mmap(-1, 8))  # which forks share
         free.value = total
         return Budget(total, self.count, changed, free)
@@ -113,10 +113,9 @@ class Budget:
 
         Freed memory stays with its thread, so this reuses the few that the budget admits at once.
         """
-        is_alone = threading.current_thread() is threading.main_thread()
-        return (
-            work() if size <= self._negligible or is_alone else self._threads.submit(work).result()
-        )
+        if size <= self._negligible or threading.current_thread() is threading.main_thread():
+            return work()
+        return _submitted(self._threads, work).result()
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -135,19 +134,21 @@ class Budget:
                 self._changed.notify_all()
 
 
-def _results(
-    pool: Executor, work: Callable[[Item], Result], items: Iterator[Item], share: int, most: int
-) -> Iterator[Result]:
-    waiting: deque[Future[tuple[list[Result], Exception | None]]] = deque()
-    while True:
-        while len(waiting) < most and (some := list(islice(items, share))):
-            waiting.append(pool.submit(_work_through, work, some))
-        if not waiting:
-            return
-        results, failure = waiting.popleft().result()
-        yield from results
-        if failure:
-            raise failure
+def _submitted(pool: ThreadPoolExecutor, job: Callable[[], Result]) -> Future[Result]:
+    try:
+        return pool.submit(job)
+    except RuntimeError as cause:
+        if "start new thread" not in str(cause):
+            raise
+        raise MemoryError("the system has no room for another thread") from cause
+
+
+def _awaited(futures: Iterator[Future[Result]], most: int) -> Iterator[Result]:
+    """Taking one of the `futures` starts its job."""
+    started = deque(islice(futures, most))
+    while started:
+        yield started.popleft().result()
+        started.extend(islice(futures, 1))
 
 
 def _work_through(
@@ -162,24 +163,18 @@ def _work_through(
     return results, None
 
 
-def _forking() -> Any:
+def _unpacked(outcomes: Iterator[tuple[list[Result], Exception | None]]) -> Iterator[Result]:
+    for results, failure in outcomes:
+        yield from results
+        if failure:
+            raise failure
+
+
+def _shared_condition() -> Any:
+    """One that forks share, or None."""
     from multiprocessing import get_context
 
     try:
-        get_context("fork").Lock()
+        return get_context("fork").Condition()
     except (OSError, ImportError):  # some containers have no shared memory for locks
         return None
-    return get_context("fork")
-
-
-def _start(work: Callable[[Any], Any], parent: int) -> None:
-    global _forked_work
-    _forked_work = work
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    linux.die_with_parent()
-    if os.getppid() != parent:  # it died before we asked
-        os._exit(1)
-
-
-def _in_forked_worker(item: Any) -> Any:
-    return _forked_work(item)
