@@ -10,6 +10,7 @@ import simplejpeg
 from calibprep.decoding.picture import Picture, Settings, exif_orientation
 from calibprep.problems import warning
 from calibprep.system.arrays import Array
+from calibprep.system.pillow import strictly
 
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _MARKER_OR_END = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
@@ -102,7 +103,8 @@ class Jpeg(Picture):
         except ValueError:  # a rare chroma layout, for one
             from PIL import Image
 
-            return np.asarray(Image.open(io.BytesIO(data), formats=["JPEG"]).convert("RGB"))
+            image = strictly(lambda: Image.open(io.BytesIO(data), formats=["JPEG"]).convert("RGB"))
+            return np.asarray(image)
 
 
 def _header_segments(data: bytes) -> tuple[list[tuple[int, int, int]], int]:

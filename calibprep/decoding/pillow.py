@@ -17,6 +17,7 @@ from calibprep.decoding.picture import (
 )
 from calibprep.problems import DataError, warning
 from calibprep.system.arrays import Array
+from calibprep.system.pillow import strictly
 
 _BITS, _PHOTOMETRIC, _PLANAR, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
 _BMP_RLE4 = 2
@@ -29,7 +30,7 @@ class PillowPicture(Picture):
     def __init__(self, kind: str, data: bytes, settings: Settings) -> None:
         self.kind, self._data = kind, data
         try:
-            self._image = self._open()
+            self._image = strictly(self._open)
         except OSError:
             if kind == "WEBP":
                 _check_memory_for_webp(data)
@@ -54,7 +55,10 @@ class PillowPicture(Picture):
         return image
 
     def _decode(self, cover: tuple[int, int] | None) -> Array:
-        image, self._image = self._image, None
+        return strictly(self._read_pixels)
+
+    def _read_pixels(self) -> Array:
+        image, self._image = self._image or self._open(), None
         raw_mode = _raw_mode(image.tile[0]) if image.tile else ""
         self._note_further_frames(image)
         image.load()

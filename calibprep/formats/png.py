@@ -10,6 +10,7 @@ from calibprep.formats.header import Header, refuse
 from calibprep.formats.signatures import image_format
 from calibprep.problems import DataError, Problem
 from calibprep.system.arrays import Array
+from calibprep.system.pillow import strictly
 
 MAX_PIXELS = 16_384**2  # the largest canvas
 _CHANNELS = {0: 1, 2: 3}  # by colour type
@@ -28,7 +29,8 @@ def decode(data: bytes) -> Array:
     from PIL import Image
 
     try:
-        return np.atleast_3d(np.asarray(Image.open(io.BytesIO(data), formats=["PNG"])))
+        pixels = strictly(lambda: np.asarray(Image.open(io.BytesIO(data), formats=["PNG"])))
+        return np.atleast_3d(pixels)
     except MemoryError:
         raise
     except Exception as cause:  # Pillow's decoders raise many kinds
