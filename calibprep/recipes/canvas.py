@@ -9,6 +9,7 @@ from calibprep.recipes import resampling
 from calibprep.recipes.geometry import Geometry, Placement, place, resize_box, visible_window
 from calibprep.recipes.values import Values, channel_count, channels_last, in_channel_order
 from calibprep.system.arrays import Array, Shape
+from calibprep.system.opencv import opencv
 
 
 class Fitted(NamedTuple):
@@ -43,10 +44,12 @@ class Steps(NamedTuple):
         return picture.peak_bytes(max(width, height) if self.draft else None) + 10 * width * height
 
     def fit_picture(self, picture: Picture) -> Fitted:
-        placement = place(self.geometry, *picture.upright_size)
+        size = picture.upright_size
+        placement = place(self.geometry, *size)
         pixels = picture.pixels((placement.width, placement.height) if self.draft else None)
-        # Some formats show their orientation only once they are decoded.
-        return self.fit_at(pixels, place(self.geometry, *picture.upright_size))
+        if picture.upright_size != size:  # some formats show their orientation only when decoded
+            placement = place(self.geometry, *picture.upright_size)
+        return self.fit_at(pixels, placement)
 
     def fit_pixels(self, pixels: Array) -> Fitted:
         height, width = pixels.shape[:2]
@@ -97,12 +100,13 @@ class Steps(NamedTuple):
         channels = self.values.channels
         if self.layout == "nhwc":
             return in_channel_order(canvas, channels)
-        uses_opencv = self.filter in resampling.OPENCV_FILTERS and resampling.opencv()
-        if not uses_opencv or not self.values.scale or channels == "gray":
+        if channels == "gray":
             return in_channel_order(canvas, channels).transpose(2, 0, 1)
-        # Where OpenCV is in use anyway, splitting with it halves the time of a float tensor.
         planes = np.empty((3, *canvas.shape[:2]), np.uint8)
-        resampling.opencv().split(canvas, list(planes))
+        if self.filter in resampling.OPENCV_FILTERS and (cv2 := opencv()):
+            cv2.split(canvas, list(planes))  # where it is in use anyway, as it is twice as fast
+        else:
+            planes[...] = canvas.transpose(2, 0, 1)
         return planes[::-1] if channels == "bgr" else planes
 
 

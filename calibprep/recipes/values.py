@@ -11,8 +11,6 @@ LAYOUTS = ("nchw", "nhwc")
 DTYPES = ("float32", "float16", "uint8")
 BLACK_AND_WHITE = np.array([[0], [255]])
 
-_LUMA = np.array([19595, 38470, 7471], np.uint32)  # ITU-R 601 out of 65536, as Pillow has it
-
 
 class Values(NamedTuple):
     """The part of a recipe that turns pixels into numbers. Without a scale they stay pixels."""
@@ -72,10 +70,17 @@ def channel_count(channels: str) -> int:
 
 
 def in_channel_order(canvas: Array, channels: str) -> Array:
-    if channels == "gray":
-        grey: Array = ((canvas @ _LUMA + 32768) >> 16).astype(np.uint8)
-        return grey[..., None]
-    return canvas[..., ::-1] if channels == "bgr" else canvas
+    """RGB pixels, channels last. NumPy is many times faster on one channel at a time."""
+    if channels == "rgb":
+        return canvas
+    red, green, blue = canvas[..., 0], canvas[..., 1], canvas[..., 2]
+    if channels == "bgr":
+        return np.stack([blue, green, red], axis=-1)
+    # ITU-R 601 out of 65536, as Pillow has it
+    luma = red.astype(np.uint32) * 19595 + green.astype(np.uint32) * 38470
+    luma += blue.astype(np.uint32) * 7471
+    grey: Array = ((luma + 32768) >> 16).astype(np.uint8)
+    return grey[..., None]
 
 
 def as_rgb(pixels: Array, channels: str) -> Array:

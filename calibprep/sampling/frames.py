@@ -59,7 +59,7 @@ def duplicate_warnings(places: list[Place], checksums: list[str]) -> list[Proble
 
 def sampled(image: Array, side: int = _GRID) -> Array:
     """A grid of single pixels."""
-    grid: Array = image[_centres(len(image), side)[:, None], _centres(image.shape[1], side)]
+    grid: Array = image[_centres(len(image), side)][:, _centres(image.shape[1], side)]
     return grid
 
 
@@ -90,7 +90,7 @@ class Likeness:
     def warnings(self) -> list[Problem]:
         if len(self._grids) < 8:
             return []
-        sketches = np.array([_sketch(grid) for grid in self._grids])
+        sketches = _sketches(np.array(self._grids, np.float64))
         share = (np.tril(sketches @ sketches.T, -1) > _ALIKE).any(axis=1).mean()
         if share <= 0.5:
             return []
@@ -99,13 +99,22 @@ class Likeness:
         return [warning("near-duplicates", "", message, hint)]
 
 
-def _sketch(grid: Array) -> Array:
-    """8 x 8 means without the padding, centred and of unit length."""
-    grid = np.nan_to_num(grid.astype(np.float64), posinf=0, neginf=0).clip(-1e30, 1e30)
-    inner = grid[np.ptp(grid, axis=1) > 0]
-    inner = inner[:, np.ptp(inner, axis=0) > 0] if inner.size else inner
-    grid = sampled(inner) if inner.size else grid
-    means = grid.reshape(8, _GRID // 8, 8, -1).mean(axis=(1, 3)).ravel()
-    means -= means.mean()
-    unit: Array = means / (np.linalg.norm(means) or 1)
-    return unit
+def _sketches(grids: Array) -> Array:
+    """For each, 8 x 8 means without the padding, centred and of unit length."""
+    grids = np.nan_to_num(grids, posinf=0, neginf=0).clip(-1e30, 1e30)
+    grids = _without_flat_rows(_without_flat_rows(grids).swapaxes(1, 2))
+    means = grids.reshape(len(grids), 8, _GRID // 8, 8, -1).mean(axis=(2, 4)).reshape(-1, 64)
+    means -= means.mean(axis=1, keepdims=True)
+    lengths = np.linalg.norm(means, axis=1, keepdims=True)
+    units: Array = means / np.where(lengths > 0, lengths, 1)
+    return units
+
+
+def _without_flat_rows(grids: Array) -> Array:
+    """Each grid's other rows are stretched to fill it. One that has no others stays."""
+    is_flat = np.ptp(grids, axis=2) == 0
+    others_first = np.argsort(is_flat, axis=1, kind="stable")
+    places = np.array([_centres(int(count) or _GRID, _GRID) for count in (~is_flat).sum(axis=1)])
+    rows = np.take_along_axis(others_first, places, axis=1)
+    stretched: Array = grids[np.arange(len(grids))[:, None], rows]
+    return stretched

@@ -6,6 +6,7 @@ into the slot that its sample will have if all before it are used, and `keep` cl
 
 import os
 import shutil
+import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
@@ -30,7 +31,17 @@ _UNIX = 3  # which a zip names as its maker, on any system
 
 class Written(NamedTuple):
     checksum: str
-    file_checksums: list[str]  # for each input, if a file holds only this sample
+    # If the sample ends a file that one worker wrote whole: each input's file checksum, by the
+    # checksums of the file's samples. Whether just those are kept is not known yet.
+    hashed_files: dict[tuple[str, ...], list[str]]
+
+
+class _RunningHashes(threading.local):
+    """Those of the files that this worker is writing from their start, one for each input."""
+
+    def __init__(self) -> None:
+        self.samples: list[str] = []
+        self.digests: list[xxh3_128] = []
 
 
 class Writer:
@@ -51,16 +62,17 @@ class Writer:
             _Files(folder, column, per_file, partial(self._name, at))
             for at, column in enumerate(columns)
         ]
-        self._kept: list[Written] = []
+        self._kept: list[str] = []
+        self._running = _RunningHashes()
+        self._hashed_files: dict[tuple[str, ...], list[str]] = {}
 
     def put(self, slot: int, sample: Sample) -> Written:
         """Write a sample that is in its stored form. Safe on any thread or forked process."""
         arrays = [np.asarray(sample[files.form.name], order="C") for files in self._inputs]
+        mark = sample_checksum([checksum(array) for array in arrays])
         with writing(self._output):
-            marks = [
-                files.put(slot, array) for files, array in zip(self._inputs, arrays, strict=True)
-            ]
-        return Written(sample_checksum(list(map(checksum, arrays))), marks)
+            data = [files.put(slot, each) for files, each in zip(self._inputs, arrays, strict=True)]
+        return Written(mark, self._hash_into_files(slot, mark, data))
 
     def keep(self, slot: int, written: Written) -> None:
         """Make this slot's sample the set's next. Slots are kept in rising order."""
@@ -68,17 +80,21 @@ class Writer:
             with writing(self._output):
                 for files in self._inputs:
                     files.move(slot, len(self._kept))
-        self._kept.append(written)
+        self._kept.append(written.checksum)
+        self._hashed_files.update(written.hashed_files)
 
     def finish(self, count: int, workers: Workers) -> list[File]:
         """Keep the first `count` samples. Gives the files, by number and then by input."""
         per_file = self._per_file or count
 
         def finish_files(number: int) -> list[File]:
-            marks = self._kept[number].file_checksums
-            if self._per_file != 1:
-                marks = [files.seal(number, per_file) for files in self._inputs]
-            return list(map(File, self.names(number), marks))
+            names = self.names(number)
+            for files in self._inputs if self._per_file != 1 else ():
+                files.seal(number, per_file)
+            samples = tuple(self._kept[number * per_file : (number + 1) * per_file])
+            marks = self._hashed_files.get(samples)
+            marks = marks or [file_checksum(self._folder / name) for name in names]
+            return list(map(File, names, marks))
 
         sealers = Workers(1 if self._per_file == 1 else workers.count)
         numbers = range(count // per_file)
@@ -90,6 +106,25 @@ class Writer:
                 self._folder, {self._archive} if self._archive else {f.name for f in files}
             )
         return files
+
+    def _hash_into_files(
+        self, slot: int, mark: str, data: list[memoryview]
+    ) -> dict[tuple[str, ...], list[str]]:
+        """Now, while the bytes are at hand, or `finish` has to read the files back."""
+        if self._per_file is None:  # its header holds the count, which is not known yet
+            return {}
+        running, place = self._running, slot % self._per_file
+        if place == 0:
+            running.samples = []
+            running.digests = [xxh3_128(files.header) for files in self._inputs]
+        if place != len(running.samples):
+            return {}
+        running.samples.append(mark)
+        for digest, written in zip(running.digests, data, strict=True):
+            digest.update(written)
+        if len(running.samples) < self._per_file:
+            return {}
+        return {tuple(running.samples): [digest.hexdigest() for digest in running.digests]}
 
     def _name(self, at: int, number: int) -> str:
         return self.names(number)[at]
@@ -116,21 +151,20 @@ class _Files:
     ) -> None:
         self.folder, self.form, self.name, self._per_file = folder, column.stored, name, per_file
         self._column, self._format = column, FORMATS[column.format]
-        self._header = self._header_for(per_file or 0)
+        self.header = self._header_for(per_file or 0)
 
-    def put(self, slot: int, array: Array) -> str:
+    def put(self, slot: int, array: Array) -> memoryview:
+        """Gives the sample's bytes in the file."""
+        data = memoryview(self._format.encode(array)) if self._format.encode else array.data
         if self._per_file != 1:
             with self._opened_at(slot) as stream:
-                stream.write(array.data)
-            return ""
-        data = self._format.encode(array) if self._format.encode else array.data
+                stream.write(data)
+            return data
         with open(self._path(slot), "wb") as stream:
-            linux.reserve(stream.fileno(), 0, len(self._header) + memoryview(data).nbytes)
-            stream.write(self._header)
+            linux.reserve(stream.fileno(), 0, len(self.header) + data.nbytes)
+            stream.write(self.header)
             stream.write(data)
-        digest = xxh3_128(self._header)
-        digest.update(data)
-        return digest.hexdigest()
+        return data
 
     def move(self, slot: int, new_slot: int) -> None:
         if self._per_file == 1:
@@ -139,12 +173,11 @@ class _Files:
         with self._opened_at(slot) as old, self._opened_at(new_slot) as new:
             new.write(old.read(self.form.nbytes))
 
-    def seal(self, number: int, count: int) -> str:
-        """Give a file of several samples its header and its length. Gives its checksum."""
+    def seal(self, number: int, count: int) -> None:
+        """Give a file of several samples its header and its length."""
         with open(self._path(number), "r+b") as stream:
             stream.write(self._header_for(count))
-            stream.truncate(len(self._header) + count * self.form.nbytes)
-        return file_checksum(self._path(number))
+            stream.truncate(len(self.header) + count * self.form.nbytes)
 
     def _header_for(self, count: int) -> bytes:
         return self._format.header(file_shape(self._column, count), self.form.dtype)
@@ -162,7 +195,7 @@ class _Files:
             return os.open(path, flags | os.O_CREAT, 0o666)
 
         stream = open(self._path(number), "r+b", opener=creating)  # noqa: SIM115
-        start = stream.seek(len(self._header) + place * self.form.nbytes)
+        start = stream.seek(len(self.header) + place * self.form.nbytes)
         linux.reserve(stream.fileno(), start, self.form.nbytes)
         return stream
 
