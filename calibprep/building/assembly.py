@@ -50,7 +50,7 @@ class BuildResult:
     _manifest: manifest.Manifest = field(repr=False, compare=False)
 
 
-class Receipt(NamedTuple):
+class StoredSample(NamedTuple):
     """The small record of a sample that has been written into a slot."""
 
     written: Written
@@ -71,9 +71,9 @@ class Assembly:
         shaping: Shaping,
     ) -> None:
         self.folder, self._target = checked_path("the output", output), target
-        self._recipe, self._shaping, self._batch_size = recipe, shaping, batch_size
+        self.recipe, self.shaping, self._batch_size = recipe, shaping, batch_size
         self._tool = rules.choose_target(target, format)
-        self._per_file = rules.images_per_file(self._tool, batch_size)
+        self.per_file = rules.images_per_file(self._tool, batch_size)
         self.stored_recipe = rules.stored_form(self._tool, recipe) if recipe else None
         self.warnings = _name_warnings(self.folder, self._tool.format)
         if recipe:
@@ -87,65 +87,66 @@ class Assembly:
 
     def start(self, staging: Path, count: int, recipe_input: str) -> None:
         """Once the samples' form is fixed. `count` is how many are expected, or 0."""
-        self._shaping.check_batch_size(self._batch_size)
+        self.shaping.check_batch_size(self._batch_size)
         recipe = self.stored_recipe
         stored = manifest.input_of(recipe, recipe_input) if recipe else None
-        self._columns = columns = columns_for(self._tool, self._shaping.inputs, stored)
+        self._columns = columns = columns_for(self._tool, self.shaping.inputs, stored)
         self._main = max(
             columns, key=lambda c: (c.by_recipe, bool(c.stored.layout), c.stored.nbytes)
         )
         self._staging, self._archive = staging, archive_for(self._tool, columns)
         needed = sum(c.stored.nbytes // (4 if FORMATS[c.format].encode else 1) for c in columns)
         check_space(staging, self.folder, count * needed * (2 if self._archive else 1))
-        self._writer = Writer(staging, self.folder, self._tool, columns, self._per_file)
+        self._writer = Writer(staging, self.folder, self._tool, columns, self.per_file)
         self.is_started = True
 
     def put(
         self, slot: int, sample: Sample, shown: Array | None = None, ends: Array | None = None
-    ) -> Receipt:
+    ) -> StoredSample:
         """A recipe's array is in its stored form already. Safe on any worker.
 
         A caller that knows the image without its padding, or its extreme values, saves the search.
         """
-        stored = {c.stored.name: _as_stored(c, sample[c.stored.name]) for c in self._columns}
-        main, layout = stored[self._main.stored.name], self._main.stored.layout
+        arrays = {c.stored.name: _as_stored(c, sample[c.stored.name]) for c in self._columns}
+        main, layout = arrays[self._main.stored.name], self._main.stored.layout
         shown = channels_last(main, layout) if shown is None and layout else shown
         ends = main if ends is None else ends
         grid = None if shown is None else grid_of(shown)
-        return Receipt(self._writer.put(slot, stored), grid, (float(ends.min()), float(ends.max())))
+        value_range = float(ends.min()), float(ends.max())
+        return StoredSample(self._writer.put(slot, arrays), grid, value_range)
 
-    def keep(self, slot: int, receipt: Receipt, entry: manifest.Image) -> None:
+    def keep(self, slot: int, stored: StoredSample, entry: manifest.Image) -> None:
         """`entry` says where the sample came from. Its file and checksum are filled in here."""
-        self._writer.keep(slot, receipt.written)
-        number = len(self._entries) // self._per_file if self._per_file else 0
-        entry.file, entry.checksum = self._writer.names(number)[0], receipt.written.checksum
+        self._writer.keep(slot, stored.written)
+        number = len(self._entries) // self.per_file if self.per_file else 0
+        entry.file, entry.checksum = self._writer.names(number)[0], stored.written.checksum
         self._entries.append(entry)
-        self._ranges.append(receipt.value_range)
-        if receipt.grid is not None:
-            self._likeness.add(receipt.grid)
+        self._ranges.append(stored.value_range)
+        if stored.grid is not None:
+            self._likeness.add(stored.grid)
 
     def finish(
         self, count: int, workers: Workers, skipped: list[Problem], **origin: Any
     ) -> BuildResult:
         """Keep the first `count` samples. `origin` is what the manifest says of their making."""
         entries, files = self._entries[:count], self._writer.finish(count, workers)
-        warnings = self.warnings + self._shaping.warnings + rules.count_warnings(self._tool, count)
+        warnings = self.warnings + self.shaping.warnings + rules.count_warnings(self._tool, count)
         warnings += self._likeness.warnings()
         places: list[Place] = [(entry.source, None) for entry in entries]
         warnings += duplicate_warnings(places, [entry.checksum for entry in entries])
-        stored, constants = self.stored_recipe, self._shaping.constants
+        stored, constants = self.stored_recipe, self.shaping.constants
         inputs = [manifest.NamedInput.of(c, constants.get(c.served.name)) for c in self._columns]
         content = manifest.Manifest(
             format=self._tool.format,
             target=self._target,
             batch_size=self._batch_size,
-            recipe=self._recipe,
+            recipe=self.recipe,
             stored=manifest.Stored.of(stored) if stored else None,
             files=files,
             images=entries,
             skipped=[manifest.Note.of(problem) for problem in skipped],
             warnings=[manifest.Note.of(p) for p in warnings if p.code not in _OF_THIS_RUN_ONLY],
-            inputs=[] if self._recipe and len(inputs) == 1 else inputs,
+            inputs=[] if self.recipe and len(inputs) == 1 else inputs,
             archive=self._archive,
             **origin,
         )
@@ -158,7 +159,7 @@ class Assembly:
             format=self._tool.format,
             count=count,
             files=len(content.names_on_disk),
-            shape=file_shape(self._main, self._per_file or count),
+            shape=file_shape(self._main, self.per_file or count),
             dtype=self._main.stored.dtype,
             value_range=(min(lows), max(highs)),
             classes=content.classes,

@@ -4,14 +4,15 @@ import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from calibprep.building.assembly import Assembly, BuildResult, Receipt
+from calibprep.building.assembly import Assembly, BuildResult, StoredSample
 from calibprep.decoding import MAX_PIXELS
 from calibprep.models.model import optional_model
-from calibprep.problems import DataError, StrPath, UsageError, boolean, checked_path
+from calibprep.problems import StrPath, boolean
 from calibprep.recipes.canvas import Fitted, Steps
 from calibprep.recipes.recipe import Recipe, steps_of
 from calibprep.recipes.resampling import OPENCV_FILTERS
@@ -19,9 +20,10 @@ from calibprep.recipes.values import in_channel_order
 from calibprep.sampling.frames import extremes
 from calibprep.sampling.jobs import Picked
 from calibprep.sampling.loading import Loader
-from calibprep.sampling.options import Options
+from calibprep.sampling.options import Options, none_unless_given
 from calibprep.sampling.picking import Picker
-from calibprep.sampling.queueing import Item
+from calibprep.sampling.recorded import RecordedSet
+from calibprep.sampling.regions import Item
 from calibprep.sampling.resolving import RecipeRequest, batch_size_for, recipe_to_build
 from calibprep.sampling.shaping import Shaping
 from calibprep.sampling.transform import Transform, recipe_or_transform
@@ -34,6 +36,7 @@ from calibprep.system.workers import Progress, Workers
 from calibprep.version import __version__
 
 
+@none_unless_given
 def build(
     source: Any,
     output: StrPath,
@@ -97,25 +100,25 @@ def build(
         shares: Each source's part of the count, such as [70, 30].
         extra: Constants for the model's other inputs, by name and without a batch axis.
         model, input: An ONNX or TFLite file that the samples must suit, and its image input.
-        like: A set whose recipe and options are used. The same images must come out.
+        like: A set whose recipe, options and photos are used. An option that is given wins.
         workers: How many threads to use. The default is one for each core.
         progress: A function that gets how many samples are done, and of how many.
     """
+    arguments = dict(locals())
     loaded = optional_model(model)
     has_preprocessing = recipe is not None and not isinstance(recipe, RecipeRequest)
-    original = None if like is None else original_set(like, has_preprocessing)
+    recorded = None if like is None else RecordedSet(like, has_preprocessing)
+    original = recorded.content if recorded else None
     if isinstance(recipe, RecipeRequest):
         filled = {*(extra or ()), *(original.constants if original else ())}
         earlier = original.recipe if original else None
         recipe, input = recipe_to_build(
             recipe, loaded, input, filled=filled, target=target, like=earlier
         )
-    batch_size = batch_size_for(loaded, batch_size)
-    if original and batch_size is None:
-        batch_size = original.batch_size
-    options = Options.of(locals(), unknown)
+    arguments["batch_size"] = batch_size_for(loaded, batch_size)
+    options = Options.of(arguments, unknown, like=original)
     if original:
-        options, recipe = options.completed_from(original), recipe or original.recipe
+        recipe = recipe or original.recipe
         made = [each.name for each in original.inputs if each.name not in original.constants]
         input = input or (made[0] if len(made) == 1 else None)
         if target is None and format is None:
@@ -132,51 +135,68 @@ def build(
         (opened := open_sources(given, options.narrowing)).resources,
     ):
         check_apart(output, opened.folders)
-        libraries = _libraries(recipe)  # which imports them once, before workers are forked
-        jobs = min(options.most, len(opened.names)) if recipe and opened.is_forkable else 0
-        crew = Workers(options.workers, jobs)
-        picker = Picker(Loader(opened, recipe, options, crew))
-        start = partial(assembly.start, staging, picker.wanted, shaping.name)
-        if transform:
-            store = partial(_store_transformed, assembly, transform, start)
-        else:
-            assert assembly.stored_recipe
-            start()
-            store = partial(_store_fitted, assembly, steps_of(assembly.stored_recipe), shaping)
-        entries = []
+        return _fill(assembly, staging, opened, options, transform, recorded, progress)
 
-        def keep(picked: Picked[Receipt]) -> None:
-            entries.append(_entry(picked, is_fitted=transform is None))
-            assembly.keep(picked.slot, picked.stored, entries[-1])
 
-        picker.pick(store, keep, progress)
-        count = picker.finish()
-        if original and like is not None:
-            _check_alike(entries[:count], original.images, like)
-        assembly.warnings += picker.warnings + (transform.warnings if transform else [])
-        return assembly.finish(
-            count,
-            crew,
-            picker.skipped,
-            seed=options.seed,
-            choice=options.choice,
-            libraries=libraries,
-            classes=_coverage(opened, picker.used[:count]),
-            sources=_count_by_source(opened, picker.used[:count]),
-            excluded=sorted(options.excluded_hashes),
-            transform=transform.name if transform else None,
-        )
+def _fill(
+    assembly: Assembly,
+    staging: Path,
+    source: Source,
+    options: Options,
+    transform: Transform | None,
+    recorded: RecordedSet | None,
+    progress: Progress | None,
+) -> BuildResult:
+    recipe = assembly.recipe
+    libraries = _libraries(recipe)  # which imports them once, before workers are forked
+    jobs = min(options.most, len(source.names)) if recipe and source.is_forkable else 0
+    loader = Loader(source, recipe, options, Workers(options.workers, jobs))
+    repeated = recorded if recorded and recorded.is_chosen_by(options) else None
+    picker = Picker(loader, only=repeated.items_in(loader) if repeated else None)
+    start = partial(assembly.start, staging, picker.wanted, assembly.shaping.name)
+    if transform:
+        store = partial(_store_transformed, assembly, transform, start)
+    else:
+        assert assembly.stored_recipe
+        start()
+        store = partial(_store_fitted, assembly, steps_of(assembly.stored_recipe))
+    entries = []
+
+    def keep(picked: Picked[StoredSample]) -> None:
+        entries.append(_entry(picked, is_fitted=transform is None))
+        assembly.keep(picked.slot, picked.stored, entries[-1])
+
+    picker.pick(store, keep, progress, together=assembly.per_file or 1)
+    if recorded:
+        recorded.check_alike(entries, options, picker.skipped)
+    count = picker.finish()
+    assembly.warnings += picker.warnings + (transform.warnings if transform else [])
+    return assembly.finish(
+        count,
+        loader.workers,
+        repeated.skipped_in(source) if repeated else picker.skipped,
+        seed=options.seed,
+        choice=options.choice,
+        libraries=libraries,
+        classes=_coverage(source, picker.used[:count]),
+        sources=_count_by_source(source, picker.used[:count]),
+        excluded=sorted(options.excluded_hashes),
+        transform=transform.name if transform else None,
+    )
 
 
 def _store_fitted(
-    assembly: Assembly, steps: Steps, shaping: Shaping, slot: int, item: Item, fitted: Fitted
-) -> Receipt:
-    canvas = steps.canvas(fitted)
+    assembly: Assembly, steps: Steps, slot: int, item: Item, fitted: Fitted
+) -> StoredSample:
+    canvas, shaping, values = steps.canvas(fitted), assembly.shaping, steps.values
     sample = {shaping.name: steps.tensor_of_canvas(canvas, fitted.placement), **shaping.constants}
-    if not steps.values.scale or steps.pad_value is not None:
+    if not values.scale or steps.pad_value is not None:
         return assembly.put(slot, sample, fitted.shown)
-    levels = np.array(extremes(in_channel_order(canvas, steps.values.channels)))
-    return assembly.put(slot, sample, fitted.shown, steps.values.of(levels))
+    if values.channels == "gray":
+        levels = np.array(extremes(in_channel_order(canvas, "gray")))
+    else:
+        levels = in_channel_order(np.array(extremes(canvas)), values.channels)
+    return assembly.put(slot, sample, fitted.shown, values.of(levels))
 
 
 def _store_transformed(
@@ -186,46 +206,18 @@ def _store_transformed(
     slot: int,
     item: Item,
     fitted: Fitted,
-) -> Receipt:
+) -> StoredSample:
     sample = transform(fitted.shown, str(item))
     if not assembly.is_started:  # its first result shows the form
         start()
     return assembly.put(slot, sample, fitted.shown)
 
 
-def _entry(picked: Picked[Receipt], is_fitted: bool) -> manifest.Image:
+def _entry(picked: Picked[StoredSample], is_fitted: bool) -> manifest.Image:
     at, (name, region, _) = picked.placement, picked.item
     placement = manifest.Box(at.x, at.y, at.width, at.height) if is_fitted else None
     box = manifest.Box(*region) if region else None
     return manifest.Image(name, *picked.size, "", placement, picked.source_hash, "", box)
-
-
-def original_set(like: StrPath, has_preprocessing: bool) -> manifest.Manifest:
-    path = checked_path("like", like)
-    folder = path.parent if path.name == manifest.NAME else path
-    if not (folder / manifest.NAME).is_file():
-        raise UsageError(
-            "is no set with a manifest", "Give --like a set that calibprep built.", like
-        )
-    content = manifest.read(folder)
-    if not content.images[0].source_hash:
-        raise UsageError("was not built from photos, so it cannot be built again", "", like)
-    if content.recipe is None and not has_preprocessing:
-        message = f"was made by the transform {content.transform}, which a set never runs by itself"
-        raise UsageError(message, "Give it with --transform.", like)
-    return content
-
-
-def _check_alike(ours: list[manifest.Image], theirs: list[manifest.Image], like: StrPath) -> None:
-    hint = "Give the same sources, in the same order and under the same folder names."
-    for new, old in zip(ours, theirs, strict=False):
-        if (new.source_hash, new.region) != (old.source_hash, old.region):
-            is_changed = (new.source, new.region) == (old.source, old.region)
-            found = "has other bytes here" if is_changed else f"did not come out, but {new.source}"
-            raise DataError("not-alike", old.source, f"is in {like}, and {found}", hint)
-    if len(ours) != len(theirs):
-        message = f"has {len(theirs):,} samples, but {len(ours):,} came out"
-        raise DataError("not-alike", like, message, hint)
 
 
 def _coverage(source: Source, items: list[Item]) -> dict[str, int]:

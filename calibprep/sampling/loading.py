@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -41,7 +40,7 @@ class Loader:
         self._steps = steps_of(recipe) if recipe else None
         self._settings = Settings(recipe.fill, recipe.source_range) if recipe else Settings()
         self._files, self._pixels = workers.budget(FILE_BUDGET), workers.budget(PIXEL_BUDGET)
-        self._cuts = bool(options.boxes or options.tiles)
+        self._cuts = options.cuts_regions
 
     @contextmanager
     def header(self, name: str) -> Iterator[tuple[Picture, str]]:
@@ -85,7 +84,7 @@ class Loader:
         return self._steps.fit_pixels(pixels) if self._steps else _as_it_is(pixels)
 
     def warnings(self, name: str, picture: Picture) -> list[Problem]:
-        notes = [replace(problem, file=name) for problem in picture.warnings]
+        notes = [problem.about(name) for problem in picture.warnings]
         sides = picture.upright_size
         if (declared := self.source.declared_sizes.get(name, sides)) != sides:
             message = "is {}x{} upright, but the annotations say {}x{}".format(*sides, *declared)

@@ -1,11 +1,13 @@
 """The options that `build` and `BatchStream.from_images` share."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from calibprep.decoding import MAX_PIXELS
 from calibprep.problems import StrPath, UsageError, boolean, checked_path, one_of, whole_number
@@ -16,24 +18,27 @@ from calibprep.sets import manifest
 from calibprep.sources import Narrowing, as_list
 from calibprep.system.workers import usable_cores
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
 DEFAULT_COUNT = 512
 MAX_COUNT = 1_000_000  # file names have six digits
 MAX_WORKERS = 256
 
+_NO_OPTIONS = ("reshuffled", "excluded_hashes", "default_count")  # users cannot give these
+_FAVOURING = ("select", "categories", "licenses", "exclude", "shares")  # some images over others
+
 
 @dataclass(kw_only=True)
-class Options:
-    batch_size: int = 1
-    count: int | str | None = None
-    seed: int = 0
+class _Choice:
+    """The manifest keeps these fields under their names, unless they have the default."""
+
     select: str = "random"
-    keep_duplicates: bool = False
-    keep_blank: bool = False
-    images: StrPath | None = None
     split: str | None = None
     categories: Any = ()
     licenses: Any = ()
-    strict: bool = False
+    keep_duplicates: bool = False
+    keep_blank: bool = False
     max_pixels: int = MAX_PIXELS
     min_side: int = 1
     boxes: str | None = None
@@ -43,19 +48,43 @@ class Options:
     tile_overlap: float = 0.2
     exclude: Any = ()  # patterns and sets. After the checks, only the patterns.
     shares: Any = ()
-    excluded_hashes: frozenset[str] = frozenset()  # not an option: it comes from those sets
-    default_count: int = DEFAULT_COUNT  # not an option: "up to" so many, where no count is given
+    reshuffled: bool = False  # see `order_seed`
+
+
+@dataclass(kw_only=True)
+class Options(_Choice):
+    batch_size: int = 1
+    count: int | str | None = None
+    seed: int = 0
+    images: StrPath | None = None
+    strict: bool = False
     workers: int = min(usable_cores(), MAX_WORKERS)
+    excluded_hashes: frozenset[str] = frozenset()  # those of the sets in `exclude`
+    default_count: int = DEFAULT_COUNT  # "up to" so many, where no count is given
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any], unknown: Iterable[str] = ()) -> "Options":
-        """Those of a call's arguments that are options. None stands for the default."""
-        known = cls.__dataclass_fields__
+    def of(
+        cls,
+        arguments: Mapping[str, Any],
+        unknown: Iterable[str] = (),
+        like: manifest.Manifest | None = None,
+    ) -> "Options":
+        """Those of a call's arguments that are options. None stands for `like`'s or the default."""
+        known = [each.name for each in fields(cls)]
         for name in unknown:
-            options = [each for each in known if each not in ("excluded_hashes", "default_count")]
+            options = [each for each in known if each not in _NO_OPTIONS]
             hint = nearest(name, options) or f"The options are {', '.join(options)}."
             raise UsageError(f"there is no option {name!r}", hint)
-        return cls(**{name: arguments[name] for name in known if arguments.get(name) is not None})
+        given = {name: arguments[name] for name in known if arguments.get(name) is not None}
+        if like is None:
+            return cls(**given)
+        theirs: dict[str, Any] = {"count": len(like.images), "seed": like.seed}
+        theirs |= {"batch_size": like.batch_size, **like.choice}
+        exclude = [*as_list(theirs.get("exclude")), *as_list(given.get("exclude"))]
+        both = {"exclude": exclude, "excluded_hashes": frozenset(like.excluded)}
+        result = cls.of(theirs | given | both)
+        result.reshuffled = "reshuffled" in like.choice
+        return result
 
     def __post_init__(self) -> None:
         self.batch_size = whole_number("the batch size", self.batch_size, 1, MAX_COUNT)
@@ -74,11 +103,11 @@ class Options:
         self.min_side = whole_number("min_side", self.min_side, 1)
         self.workers = whole_number("workers", self.workers, 1, MAX_WORKERS)
         self._check_regions()
-        self._read_exclusions()
         shares = self.shares.split(",") if isinstance(self.shares, str) else as_list(self.shares)
         self.shares = [_plain(number("shares", share)) for share in shares]
         if any(share <= 0 for share in self.shares):
             raise UsageError(f"shares are {self.shares}, expected numbers above 0")
+        self._read_exclusions()
 
     def _check_regions(self) -> None:
         if self.boxes is not None:
@@ -104,18 +133,24 @@ class Options:
                 raise UsageError(f"{name} is given without {needed}", f"Add --{needed}.")
 
     def _read_exclusions(self) -> None:
-        patterns = []
+        patterns, sets = [], []
         for each in as_list(self.exclude):
             path = checked_path("what to exclude", each)
             folder = path.parent if path.name == manifest.NAME else path
             if not os.path.isfile(folder / manifest.NAME):
                 patterns.append(os.fspath(each))
                 continue
-            hashes = {image.source_hash for image in manifest.read(folder).images}
+            sets.append(manifest.read(folder))
+            hashes = {image.source_hash for image in sets[-1].images}
             if "" in hashes:
                 raise UsageError("was not built from photos, so it names none to exclude", "", each)
             self.excluded_hashes |= hashes
-        self.exclude = patterns
+        self.exclude = list(dict.fromkeys(patterns))
+        self.reshuffled |= any(self._favours_others_than(content) for content in sets)
+
+    def _favours_others_than(self, content: manifest.Manifest) -> bool:
+        theirs = content.choice
+        return any(theirs[name] != getattr(self, name) for name in _FAVOURING if name in theirs)
 
     @property
     def most(self) -> int:
@@ -123,33 +158,49 @@ class Options:
         return MAX_COUNT if self.count == "all" else int(self.count or self.default_count)
 
     @property
+    def order_seed(self) -> int:
+        """A set that favoured some images has emptied the start of its order of them.
+
+        So one that excludes it needs another order, or it would get none of their kind.
+        """
+        if not self.reshuffled:
+            return self.seed
+        return xxh3_64_intdigest("".join(sorted(self.excluded_hashes)).encode(), self.seed)
+
+    @property
+    def cuts_regions(self) -> bool:
+        return bool(self.boxes or self.tiles)
+
+    @property
     def choice(self) -> dict[str, Any]:
         """What it takes, beside the count and the seed, to choose the same images again."""
-        names = "select split categories licenses keep_duplicates keep_blank max_pixels min_side"
-        names += " boxes box_margin min_box tiles tile_overlap exclude shares"
-        plain = vars(Options())
-        return {name: vars(self)[name] for name in names.split() if vars(self)[name] != plain[name]}
-
-    def completed_from(self, content: manifest.Manifest) -> "Options":
-        """With a set's choice of images wherever these have the default."""
-        theirs = {"count": len(content.images), "seed": content.seed, **content.choice}
-        plain = vars(Options())
-        ours = {name: value for name, value in vars(self).items() if value != plain[name]}
-        ours["excluded_hashes"] = self.excluded_hashes.union(content.excluded)
-        return Options.of(theirs | ours)
+        names = [each.name for each in fields(_Choice)]
+        ours, defaults = vars(self), vars(Options())
+        return {name: ours[name] for name in names if ours[name] != defaults[name]}
 
     @property
     def narrowing(self) -> Narrowing:
-        needs_classes = bool(self.categories) or self.select == "balanced"
         return Narrowing(
-            self.images,
-            self.split,
-            self.licenses,
-            needs_classes,
-            bool(self.boxes),
-            self.exclude,
-            self.categories,
+            images=self.images,
+            split=self.split,
+            licenses=self.licenses,
+            needs_classes=bool(self.categories) or self.select == "balanced",
+            needs_boxes=bool(self.boxes),
+            exclude=self.exclude,
+            categories=self.categories,
         )
+
+
+def none_unless_given(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """The signature shows the options' defaults, but the body can tell that they were not given."""
+    absent = dict.fromkeys(each.name for each in fields(Options) if each.name not in _NO_OPTIONS)
+
+    @wraps(function)
+    def calling(*positional: _Arguments.args, **given: _Arguments.kwargs) -> _Result:
+        with_absent: Any = absent | given
+        return function(*positional, **with_absent)
+
+    return calling
 
 
 def _plain(value: float) -> float:

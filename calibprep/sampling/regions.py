@@ -1,10 +1,12 @@
-"""The parts of an image that become samples: boxes and tiles. Pure arithmetic."""
+"""The parts of an image that become samples: boxes and tiles."""
 
 import math
 from typing import NamedTuple
 
-from calibprep.problems import DataError
+from calibprep.problems import DataError, Problem, UsageError, warning
+from calibprep.problems.wording import dimensions
 from calibprep.recipes.canvas import filled
+from calibprep.recipes.recipe import Recipe
 from calibprep.sources.source import Box
 from calibprep.system.arrays import Array
 
@@ -24,6 +26,46 @@ class Region(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height} at {self.x},{self.y}"
+
+
+class Item(NamedTuple):
+    """What one sample is made from."""
+
+    name: str
+    region: Region | None = None  # None is the whole image
+    label: str | None = None  # a box's class
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.region})" if self.region else self.name
+
+
+def check_tiles(tile: Size, recipe: Recipe | None) -> list[Problem]:
+    """Raises for what can only be meant as columns by rows. Without a recipe there is no canvas."""
+    size = dimensions(tile)
+    hint = "--tiles takes a tile's width and height in pixels, such as 640x640, and not a grid."
+    enlargement = min(recipe.width / tile[0], recipe.height / tile[1]) if recipe else 1
+    if (max(tile) <= 16 and enlargement > 8) or (max(tile) < 8 and recipe is None):
+        raise UsageError(f"tiles of {size} pixels are too small to show anything", hint)
+    if enlargement <= 4:
+        return []
+    message = f"tiles of {size} pixels are enlarged {enlargement:.0f} times to fill the canvas"
+    return [warning("tiny-tiles", "", message, hint)]
+
+
+def margin_warnings(boxes: str, margin: float, recipe: Recipe | None) -> list[Problem]:
+    """Where the recipe crops away what the margin has added."""
+    if recipe is None or margin <= 1:
+        return []
+    if recipe.crop_fraction < 1:
+        kept = recipe.crop_fraction
+        loss = f"keeps only {kept:.0%} of each side, so a margin of {margin * kept:.2f} is left"
+    elif recipe.fit == "crop" and boxes == "tight":
+        loss = "cuts the ends off each box that has another shape than the canvas"
+    else:
+        return []
+    message = f"--box-margin is {margin:g}, but the recipe's crop {loss}"
+    hint = "If inference does not crop the boxes, add --fit stretch --crop-fraction 1."
+    return [warning("margin-cropped", "", message, hint)]
 
 
 def tiles_of(image: Size, tile: Size, overlap: float) -> list[Region]:

@@ -1,0 +1,140 @@
+"""`like`: a set's recorded samples, found again in a source by the bytes of their photos."""
+
+from collections.abc import Iterator
+from typing import NoReturn
+
+from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warning
+from calibprep.sampling.loading import Loader
+from calibprep.sampling.options import Options
+from calibprep.sampling.regions import Item, Region
+from calibprep.sets import manifest
+from calibprep.sources.source import Source
+from calibprep.system.workers import Workers
+
+_SEARCHED_AT_ONCE = 512  # files. A source that is read front to back takes a pass for each lot.
+
+
+class RecordedSet:
+    def __init__(self, like: StrPath, has_preprocessing: bool) -> None:
+        path = checked_path("like", like)
+        folder = path.parent if path.name == manifest.NAME else path
+        if not (folder / manifest.NAME).is_file():
+            hint = "Give --like a set that calibprep built."
+            raise UsageError("is no set with a manifest", hint, like)
+        self._path, self.content = like, manifest.read(folder)
+        if not self.content.images[0].source_hash:
+            raise UsageError("was not built from photos, so it cannot be built again", "", like)
+        if self.content.recipe is None and not has_preprocessing:
+            transform = self.content.transform
+            message = f"was made by the transform {transform}, which a set never runs by itself"
+            raise UsageError(message, "Give it with --transform.", like)
+
+    def is_chosen_by(self, options: Options) -> bool:
+        """Whether these ask for its own samples, or the first of them. If not, they choose anew."""
+        return not self._changed(options) and options.most <= len(self.content.images)
+
+    def items_in(self, loader: Loader) -> list[Item]:
+        """Under the names that their photos have now."""
+        images = self.content.images[: loader.options.most]
+        names = self._present_names(loader, {image.source: image.source_hash for image in images})
+        return [Item(names[image.source], _region_of(image)) for image in images]
+
+    def skipped_in(self, source: Source) -> list[Problem]:
+        """What it passed over, as far as the source still has it."""
+        names = set(source.names)
+        notes = (note for note in self.content.skipped if note.source in names)
+        return [warning(note.code, note.source, note.message) for note in notes]
+
+    def check_alike(
+        self, ours: list[manifest.Image], options: Options, skipped: list[Problem]
+    ) -> None:
+        """A set of another count has the same samples as far as both go."""
+        marks = [(image.source_hash, image.region) for image in ours]
+        for place, theirs in enumerate(self.content.images[: options.most]):
+            if marks[place : place + 1] == [(theirs.source_hash, theirs.region)]:
+                continue
+            if changed := self._changed(options):
+                self._refuse(
+                    theirs.source,
+                    f"did not come out with this {' and '.join(changed)}",
+                    "Leave that option out, or build without --like.",
+                )
+            reason = next((p.message for p in skipped if p.file == theirs.source), None)
+            self._refuse(
+                theirs.source,
+                f"did not come out{f', as it {reason}' if reason else ''}",
+                "Give the same images, annotations and options as for that set.",
+            )
+
+    def _changed(self, options: Options) -> list[str]:
+        """The options that choose images, where they differ from its own."""
+        own = Options.of({}, like=self.content)
+        theirs, ours = ({"seed": each.seed, **each.choice} for each in (own, options))
+        return [name for name in theirs | ours if theirs.get(name) != ours.get(name)]
+
+    def _present_names(self, loader: Loader, hashes: dict[str, str]) -> dict[str, str]:
+        """For each recorded name."""
+        missing: dict[str, list[str]] = {}  # by hash; several if duplicates were kept
+        for name, source_hash in hashes.items():
+            missing.setdefault(source_hash, []).append(name)
+        found: dict[str, str] = {}
+        faults: dict[str, str] = {}
+        for name, result in _hashes(loader, _likeliest_first(loader.source.names, set(hashes))):
+            if isinstance(result, Problem):
+                faults[name] = result.message
+            elif waiting := missing.get(result):
+                found[waiting.pop(waiting.index(name) if name in waiting else 0)] = name
+                if len(found) == len(hashes):
+                    return found
+        lost = next(name for name in hashes if name not in found)
+        if lost in faults:
+            why = f"did not come out, as it {faults[lost]}"
+        elif lost in loader.source.names:
+            why = "has other bytes here"
+        else:
+            why = "did not come out, as no image of the source has its bytes"
+        hint = f"Give sources that hold all {len(hashes):,} photos; {len(found):,} were found."
+        self._refuse(lost, why, hint)
+
+    def _refuse(self, name: str, why: str, hint: str) -> NoReturn:
+        raise DataError("not-alike", name, f"is in {self._path}, but {why}", hint)
+
+
+def _likeliest_first(names: list[str], recorded: set[str]) -> list[list[str]]:
+    """Those with a recorded name, those with its last part, and the rest."""
+    last_parts = {name.rpartition("/")[2] for name in recorded}
+    same, moved, others = list[str](), list[str](), list[str]()
+    for name in names:
+        if name in recorded:
+            same.append(name)
+        elif name.rpartition("/")[2] in last_parts:
+            moved.append(name)
+        else:
+            others.append(name)
+    return [same, moved, others]
+
+
+def _hashes(loader: Loader, groups: list[list[str]]) -> Iterator[tuple[str, str | Problem]]:
+    """Each name with its file's hash, or with why it cannot be used. Nothing is decoded."""
+
+    def hash_of(name: str) -> str | Problem:
+        try:
+            with loader.header(name) as (_, source_hash):
+                return source_hash
+        except DataError as cause:
+            return cause.problem
+
+    readers = Workers(loader.workers.count)
+    for names in groups:
+        for start in range(0, len(names), _SEARCHED_AT_ONCE):
+            lot = names[start : start + _SEARCHED_AT_ONCE]
+            if loader.source.prefetch:
+                loader.source.prefetch(lot)
+            with readers.in_order(hash_of, lot, len(lot)) as results:
+                hashes = list(results)
+            yield from zip(lot, hashes, strict=True)
+
+
+def _region_of(image: manifest.Image) -> Region | None:
+    box = image.region
+    return Region(box.x, box.y, box.width, box.height) if box else None
