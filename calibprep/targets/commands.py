@@ -4,13 +4,39 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from calibprep.problems.wording import dimensions
-from calibprep.recipes.values import CHANNELS
 from calibprep.system.shell import shell_path, shell_word
-from calibprep.targets.handover import Feed, Handover
+from calibprep.targets import deepstream
+from calibprep.targets.handover import Handover, ToolInput
+from calibprep.targets.trtexec import by_input, shapes_value
 
 Lines = Iterator[str]
+
+
+class Result(NamedTuple):
+    """What a tool makes, as `compare` takes it. {stem} is the model's name without its suffix."""
+
+    argument: str
+    remark: str = ""
+
+
+SAVED_OUTPUTS = Result("OUTPUTS", "save its outputs for this set's samples in a folder, and")
+
+
+def run_by(runtime: str) -> Result:
+    return Result("FILE.py:FUNCTION", f"write a function that runs it in {runtime}, and")
+
+
+def comparison(given: Handover, result: Result) -> Lines:
+    candidate = result.argument.format(stem=Path(given.model or "MODEL").stem)
+    words = ["calibprep compare", _model(given), shell_word(candidate), shell_path(given.folder)]
+    if given.recipe and not given.recipe.dtype:
+        words.append("--preset NAME")
+    yield " ".join(filter(None, ["# To see what INT8 has lost,", result.remark, "run:"]))
+    yield " ".join(words)
 
 
 def tensorrt(given: Handover) -> Lines:
@@ -32,20 +58,15 @@ def tensorrt_batch(given: Handover) -> Lines:
 
 
 def trtexec(given: Handover) -> Lines:
-    files = _commas(_trtexec_pair(one, str(one.first_file)) for one in given.inputs)
+    files = by_input({one.name: str(one.first_file) for one in given.inputs})
     command = f"trtexec --onnx={_model(given)} --loadInputs={shell_word(files)}"
     # It refuses --shapes for a model of fixed shape.
-    stated = [one for one in given.inputs if one.is_dynamic or not given.model]
-    shapes = shell_word(_commas(_trtexec_pair(one, dimensions(one.shape)) for one in stated))
+    stated = {one.name: one.shape for one in given.inputs if one.is_dynamic or not given.model}
+    shapes = shell_word(shapes_value(stated))
     yield f"{command} --shapes={shapes}" if given.model and stated else command
     if not given.model:
         yield f"# If the model's shape is dynamic, add --shapes={shapes}"
     yield "# These files are for inference. To calibrate on your images, build --for tensorrt."
-
-
-def _trtexec_pair(one: Feed, value: str) -> str:
-    """trtexec splits at colons, unless the name reaches it inside single quotes."""
-    return f"'{one.name}':{value}" if ":" in one.name + value else f"{one.name}:{value}"
 
 
 def onnx_test_data(given: Handover) -> Lines:
@@ -59,12 +80,11 @@ def modelopt(given: Handover) -> Lines:
     yield (
         f"python -m modelopt.onnx.quantization --onnx_path {_model(given)} --quantize_mode int8 "
         f"--calibration_data_path {shell_path(given.inputs[0].first_file)} "
-        f"--calibration_shapes {shell_word(shapes)}"
+        f"--calibration_shapes {shell_word(shapes)} --output_path int8.onnx"
     )
 
 
 def deepstream_yolo(given: Handover) -> Lines:
-    recipe, pixels = given.recipe, given.pixels
     yield "# Build its library with the calibrator, and with CUDA_VER set as its README says:"
     yield "make -C nvdsinfer_custom_impl_Yolo clean"
     yield "make -C nvdsinfer_custom_impl_Yolo OPENCV=1"
@@ -73,14 +93,8 @@ def deepstream_yolo(given: Handover) -> Lines:
         f"INT8_CALIB_BATCH_SIZE={given.batch_size}"
     )
     yield "# In the nvinfer config:"
-    yield "network-mode=1"
-    yield "int8-calib-file=calib.table"
-    yield f"net-scale-factor={pixels.norm[0]}"
-    yield f"offsets={';'.join(pixels.mean)}"
-    yield f"model-color-format={CHANNELS.index(pixels.channels)}"
-    if recipe:
-        yield f"maintain-aspect-ratio={int(recipe.fit == 'letterbox')}"
-        yield f"symmetric-padding={int(recipe.anchor == 'center')}"
+    yield from deepstream.int8_lines("calib.table")
+    yield from deepstream.preprocessing_lines(given.pixels, given.recipe)
     yield "# Delete any old calib.table and model-engine-file, or this set is never read."
 
 
@@ -100,12 +114,12 @@ def onnx2tf(given: Handover) -> Lines:
         yield "# Build with --model to fit this command to the input's name, layout and shape."
 
 
-def _onnx2tf_name(one: Feed) -> str:
+def _onnx2tf_name(one: ToolInput) -> str:
     """It renames the inputs before it reads -cind and -kat."""
     return shell_word(re.sub("^/", "wa/", one.name.replace(":", "__")))
 
 
-def _onnx2tf_constant(one: Feed, number: str) -> str:
+def _onnx2tf_constant(one: ToolInput, number: str) -> str:
     channel_count = one.shape[1] if one.is_reordered else one.shape[-1]
     is_image = len(one.shape) == 4 and channel_count <= 4
     return shell_word(f"[[[[{_commas([number] * channel_count)}]]]]" if is_image else number)
@@ -163,7 +177,7 @@ def qairt(given: Handover) -> Lines:
 def ncnn(given: Handover) -> Lines:
     pixels = given.pixels
     mean, norm = _commas(pixels.mean), _commas(pixels.norm)
-    shape = _commas([pixels.width, pixels.height, 1 if pixels.channels == "gray" else 3])
+    shape = _commas([pixels.width, pixels.height, pixels.channel_count])
     settings = " ".join(map(shell_word, [f"mean=[{mean}]", f"norm=[{norm}]", f"shape=[{shape}]"]))
     yield (
         f"ncnn2table MODEL.param MODEL.bin {shell_path(given.list_file)} MODEL.table "
@@ -207,10 +221,10 @@ def tpu_mlir(given: Handover) -> Lines:
 
 
 def pulsar2(given: Handover) -> Lines:
-    pixels = given.pixels
+    pixels, first = given.pixels, given.inputs[0]
     mean, std = _commas(pixels.mean), _commas(pixels.std)
     channels, layout = pixels.channels.upper(), pixels.layout.upper()
-    archive = _quoted(given.inputs[0].first_file)
+    archive = _quoted(first.first_file)
     yield "# In config.json. Without calibration_size, only 32 images are used:"
     yield '{"quant": {"input_configs": [{"tensor_name": "DEFAULT",'
     yield f'   "calibration_dataset": {archive}, "calibration_size": {given.sample_count},'
@@ -219,10 +233,10 @@ def pulsar2(given: Handover) -> Lines:
     yield f'   "tensor_format": "{channels}", "tensor_layout": "{layout}",'
     yield f'   "src_format": "{channels}", "src_layout": "NHWC", "src_dtype": "U8"}}]}}'
     yield "# Then:"
-    yield (
-        f"pulsar2 build --target_hardware AX650 --input {_model(given)} "
-        "--output_dir compiled --config config.json"
-    )
+    words = [f"pulsar2 build --target_hardware AX650 --input {_model(given)}"]
+    if first.is_dynamic:
+        words += ["--input_shapes", shell_word(f"{first.name}:{dimensions(first.shape)}")]
+    yield " ".join([*words, "--output_dir compiled --config config.json"])
 
 
 def d_robotics(given: Handover) -> Lines:
@@ -231,12 +245,16 @@ def d_robotics(given: Handover) -> Lines:
     yield "model_parameters:"
     yield f"  onnx_model: {_quoted(given.model or 'MODEL.onnx')}"
     yield "  march: bayes-e  # the RDK X5"
+    yield "  output_model_file_prefix: model"
     yield "input_parameters:"
     yield f"  input_shape: {dimensions(first.shape)}"
     yield f"  input_type_train: {pixels.channels}"
     yield f"  input_layout_train: {pixels.layout.upper()}"
-    yield f"  input_type_rt: {'gray' if pixels.channels == 'gray' else 'nv12'}"
-    if pixels.channels == "gray":
+    # NV12 has one colour for each 2x2 pixels, so its sides must be even.
+    if pixels.channels != "gray" and pixels.width % 2 == pixels.height % 2 == 0:
+        yield "  input_type_rt: nv12"
+    else:
+        yield f"  input_type_rt: {pixels.channels}"
         yield f"  input_layout_rt: {pixels.layout.upper()}"
     yield "  norm_type: data_mean_and_scale"
     yield f"  mean_value: {_quoted(' '.join(pixels.mean))}"
@@ -250,7 +268,7 @@ def d_robotics(given: Handover) -> Lines:
     yield "hb_mapper makertbin --config config.yaml --model-type onnx"
 
 
-def _is_channels_last(one: Feed) -> bool:
+def _is_channels_last(one: ToolInput) -> bool:
     return len(one.shape) == 4 and one.shape[-1] <= 4 and not one.is_reordered
 
 

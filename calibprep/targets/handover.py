@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calibprep.recipes.recipe import Recipe
+from calibprep.system.arrays import Input
+
+_UNKNOWN_VALUES = ["MEAN"], ["STD"], ["1/STD"]
 
 
 class Pixels(NamedTuple):
@@ -17,8 +20,16 @@ class Pixels(NamedTuple):
     std: list[str]
     norm: list[str]
 
+    @property
+    def channel_count(self) -> int:
+        return 1 if self.channels == "gray" else 3
 
-class Feed(NamedTuple):
+    @property
+    def has_values(self) -> bool:
+        return (self.mean, self.std, self.norm) != _UNKNOWN_VALUES
+
+
+class ToolInput(NamedTuple):
     """One of the model's inputs, and its data."""
 
     name: str
@@ -35,7 +46,7 @@ class Handover(NamedTuple):
     sample_count: int
     file_count: int
     batch_size: int
-    inputs: list[Feed]
+    inputs: list[ToolInput]
     model: str | None
     recipe: Recipe | None
 
@@ -44,3 +55,25 @@ class Handover(NamedTuple):
         """For a tool that takes one input, and normalises it."""
         assert self.inputs[0].pixels
         return self.inputs[0].pixels
+
+
+def pixels_of(image: Input, recipe: Recipe | None) -> Pixels:
+    height, width, channel_count = image.in_layout("nhwc").shape
+    # Without a recipe the channels are in the model's order already, which "rgb" leaves alone.
+    channels = recipe.channels if recipe else "gray" if channel_count == 1 else "rgb"
+    values = _in_pixel_units(recipe) if recipe and recipe.dtype else _UNKNOWN_VALUES
+    return Pixels(width, height, channels, image.layout or "nchw", *values)
+
+
+def _in_pixel_units(recipe: Recipe) -> tuple[list[str], list[str], list[str]]:
+    scale = recipe.scale or 1
+    return (
+        [_decimal(mean / scale) for mean in recipe.mean],
+        [_decimal(std / scale) for std in recipe.std],
+        [_decimal(scale / std) for std in recipe.std],
+    )
+
+
+def _decimal(number: float) -> str:
+    """Always with a point: RKNN refuses a list that mixes whole numbers and floats."""
+    return repr(float(f"{number:.9g}"))

@@ -13,6 +13,7 @@ from calibprep.recipes.description import values_in_words
 from calibprep.recipes.fields import SCALE_HINT
 from calibprep.recipes.recipe import Recipe, plain_pixels, values_of
 from calibprep.recipes.values import in_channel_order
+from calibprep.targets import deepstream
 from calibprep.targets.table import PLAIN, Target, target_named
 
 
@@ -95,12 +96,7 @@ def _nvinfer_warnings(target: Target, recipe: Recipe) -> Iterator[Problem]:
         message = f"{target.about} misapplies offsets, so it will not see the recipe's values"
         hint = "Move the mean into the model, or build --for tensorrt and use `calibrate`."
         yield warning("target-values", "", message, hint)
-    if recipe.fit == "crop":
-        message = "nvinfer cannot crop, so at inference it stretches the frame that this set crops"
-        yield warning("target-canvas", "", message, "Give --fit stretch or --fit letterbox.")
-    if recipe.fit == "letterbox" and any(recipe.fill):
-        message = f"nvinfer pads with 0 at inference, but this set's fill is {spell(recipe.fill)}"
-        yield warning("target-canvas", "", message, "Give --fill 0.")
+    yield from deepstream.canvas_warnings(recipe)
 
 
 def _ssd_warnings(recipe: Recipe) -> Iterator[Problem]:

@@ -22,6 +22,7 @@ class Target(NamedTuple):
     about: str
     format: str
     instructions: Callable[[Handover], Iterable[str]] | None = None
+    result: commands.Result = commands.SAVED_OUTPUTS
     # Who turns pixels into values. "tool" gets pixels, so that nothing is normalised twice.
     normalises: Literal["data", "tool"] = "data"
     layout: str | None = None  # None: the model's own
@@ -45,6 +46,7 @@ class Target(NamedTuple):
 _QUALCOMM = Target(
     "",
     "raw",
+    result=commands.Result("output", "give the same list to qnn-net-run, and"),
     dtype="float32",
     per_file="image",
     lines="absolute",
@@ -58,6 +60,7 @@ TARGETS = {
         "TensorRT, through calibrate or quantize",
         "npy",
         commands.tensorrt,
+        commands.Result("int8.onnx", "with that file or with an engine's saved outputs,"),
         also_reads=("npz",),
         several=Several(),
         dtype="float32",
@@ -77,6 +80,7 @@ TARGETS = {
         "NVIDIA ModelOpt",
         "npy",
         commands.modelopt,
+        commands.Result("int8.onnx"),
         also_reads=("npz",),
         several=Several("calibration_{1}", archive="calibration.npz"),
         stem="calibration",
@@ -86,6 +90,7 @@ TARGETS = {
         "onnx2tf",
         "npy",
         commands.onnx2tf,
+        commands.Result("saved_model/{stem}_full_integer_quant.tflite"),
         several=Several("calibration_{1}"),
         layout="nhwc",
         dtype="float32",
@@ -96,6 +101,7 @@ TARGETS = {
         "Hailo Dataflow Compiler",
         "npy",
         commands.hailo,
+        commands.run_by("Hailo's emulator"),
         also_reads=("npz",),
         normalises="tool",
         layout="nhwc",
@@ -107,6 +113,7 @@ TARGETS = {
         "Rockchip rknn-toolkit2",
         "png",
         commands.rknn,
+        commands.run_by("RKNN's simulator"),
         normalises="tool",
         lines="names",
         splits_at_spaces=True,
@@ -127,6 +134,7 @@ TARGETS = {
         "ncnn2table",
         "png",
         commands.ncnn,
+        commands.run_by("ncnn"),
         normalises="tool",
         lines="absolute",
         splits_at_spaces=True,
@@ -187,6 +195,7 @@ TARGETS = {
         "MNN's quantizer",
         "png",
         commands.mnn,
+        commands.run_by("MNN"),
         normalises="tool",
         stem="images/{:06d}",
         reads_whole_folder=True,

@@ -3,17 +3,25 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from calibprep.models.graph import Graph
 from calibprep.problems import StrPath, UsageError
 from calibprep.problems.wording import dimensions
 from calibprep.system.arrays import Shape
 from calibprep.system.shell import sh_word
 
+if TYPE_CHECKING:
+    from calibprep.models.graph import Graph
+
 _FIND_THE_VERSION = (
     "On the board, `dpkg -l | grep libnvinfer` shows it, such as 8.5.2. Then give --tensorrt 8.5.2."
 )
 _OLDEST, _FIRST_WITH_SIX_DIGITS, _FIRST_WITHOUT_CACHES = 5, 10, 11
+
+# Before 8.4, trtexec gives the builder 16 MiB, too little for many layers. 10 refuses the flag.
+_FIRST_WITH_WHOLE_WORKSPACE = 8400
+_WORKSPACE = "--workspace=1024"
+WORKSPACE_ADVICE = f"With TensorRT 8.0 or 8.2, add {_WORKSPACE}."
 
 
 def version_number(given: object) -> int:
@@ -43,9 +51,14 @@ def major_version(number: int) -> int:
     return number // (10_000 if number >= 10_000 else 1000)
 
 
-def command_for_cache(model: StrPath, cache: StrPath, shapes: Mapping[str, Shape]) -> str:
+def command_for_cache(
+    model: StrPath, cache: StrPath, shapes: Mapping[str, Shape], version: int = 8400
+) -> str:
     """With --fp16, so that the layers which have no scales do not fall back to float32."""
-    return _trtexec(model, ["--int8", "--fp16", f"--calib={Path(cache).name}"], shapes)
+    flags = ["--int8", "--fp16", f"--calib={Path(cache).name}"]
+    if version < _FIRST_WITH_WHOLE_WORKSPACE:
+        flags.append(_WORKSPACE)
+    return _trtexec(model, flags, shapes)
 
 
 def commands_for_qdq(model: StrPath, shapes: Mapping[str, Shape]) -> dict[str, str]:
@@ -56,7 +69,7 @@ def commands_for_qdq(model: StrPath, shapes: Mapping[str, Shape]) -> dict[str, s
     }
 
 
-def nvinfer_lines(model: StrPath, cache: StrPath) -> list[str]:
+def nvinfer_lines(model: StrPath, cache: StrPath) -> list[str]:  # MOVED to deepstream.py
     """For the [property] group of DeepStream's config, which counts paths from its own folder."""
     return [
         f"onnx-file={Path(model).name}",
@@ -65,21 +78,35 @@ def nvinfer_lines(model: StrPath, cache: StrPath) -> list[str]:
     ]
 
 
-def dynamic_shapes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
-    """The fed shapes of the inputs that have a free side, for which trtexec would take 1."""
-    return {n: shapes[n] for n in graph.inputs if None in (graph.input_form(n)[0] or [None])}
+def dynamic_shapes(graph: "Graph", fed: Mapping[str, Shape]) -> dict[str, Shape]:
+    """For --shapes, without which trtexec takes 1 for a free side.
+
+    It refuses the flag for a model of fixed shape. With --calib it looks up every input there.
+    """
+    sides = [graph.input_form(name)[0] for name in graph.inputs]
+    is_dynamic = any(each is None or None in each for each in sides)
+    return {name: fed[name] for name in graph.inputs} if is_dynamic else {}
+
+
+def engine_name(model: StrPath) -> str:
+    return f"{Path(model).stem}.engine"
+
+
+def shapes_value(shapes: Mapping[str, Shape]) -> str:
+    return by_input({name: dimensions(shape) or "scalar" for name, shape in shapes.items()})
+
+
+def by_input(values: Mapping[str, str]) -> str:
+    """NAME:VALUE for each. trtexec splits at colons, unless the name is in single quotes."""
+    return ",".join(
+        f"'{name}':{value}" if ":" in name + value else f"{name}:{value}"
+        for name, value in values.items()
+    )
 
 
 def _trtexec(model: StrPath, flags: list[str], shapes: Mapping[str, Shape]) -> str:
     """To be run on the device, in the folder that the files were copied to."""
-    file = Path(model)
-    words = ["trtexec", f"--onnx={file.name}", *flags]
+    words = ["trtexec", f"--onnx={Path(model).name}", *flags]
     if shapes:
-        listed = ",".join(f"{_input_name(n)}:{dimensions(shape)}" for n, shape in shapes.items())
-        words.append(f"--shapes={listed}")
-    return " ".join(map(sh_word, [*words, f"--saveEngine={file.stem}.engine"]))
-
-
-def _input_name(name: str) -> str:
-    """trtexec splits at colons, except between single quotes."""
-    return f"'{name}'" if ":" in name else name
+        words.append(f"--shapes={shapes_value(shapes)}")
+    return " ".join(map(sh_word, [*words, f"--saveEngine={engine_name(model)}"]))

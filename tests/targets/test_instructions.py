@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from drawing import classifier, onnx_model
 from prompt import words_of
 
@@ -92,7 +93,7 @@ def test_trtexec_gets_shapes_only_for_a_dynamic_model(printed, name, shape, expe
 
 
 def test_trtexec_is_reminded_of_shapes_when_the_model_is_unknown(printed):
-    line, remark, _ = printed("trtexec")
+    line, remark, *_ = printed("trtexec")
     assert "--shapes" not in line and remark.endswith("--shapes=INPUT_NAME:1x3x16x20")
 
 
@@ -116,7 +117,7 @@ def test_the_tensorrt_steps_run_as_printed(photos, cli):
     classifier("my model.onnx")
     options = "--for tensorrt --scale 1/255 --json --model"
     lines = cli("build", photos, ["-o", "my set"], options, ["my model.onnx"]).json["next"]
-    for line in lines:
+    for line in lines[:-1]:
         if not line.startswith("#"):
             cli(words_of(line.replace("VERSION", "8.5.2"))[1:])
     assert Path("model.cache").read_text().startswith("TRT-8502-") and Path("int8.onnx").exists()
@@ -184,7 +185,7 @@ def test_trtexec_is_given_every_input(printed_for_two):
 def test_onnx_loads_every_input_as_printed(printed_for_two):
     import onnx
 
-    *lines, _ = printed_for_two("onnx-test-data")
+    lines = [line for line in printed_for_two("onnx-test-data") if line.startswith("onnx.")]
     assert [eval(line, {"onnx": onnx}).shape for line in lines] == [(1, 3, 16, 20), (1, 2)]
 
 
@@ -232,7 +233,46 @@ def test_the_tensorrt_steps_run_for_two_inputs(photos, cli):
     inputs = {"x": [1, 3, 16, 20], "sizes": ("int64", [1, 2])}
     onnx_model("m.onnx", inputs, layers, {"w": np.ones((2, 3, 3, 3), "f4")})
     options = "--for tensorrt --scale 1/255 --json --model m.onnx --extra sizes=16,20"
-    _, calibrate, _, quantize = cli("build", photos, "-o set", options).json["next"]
+    _, calibrate, _, quantize, *_ = cli("build", photos, "-o set", options).json["next"]
     cli(words_of(calibrate.replace("VERSION", "10.3.0"))[1:])
     cli(words_of(quantize)[1:])
     assert "\nx: " in Path("model.cache").read_text() and Path("int8.onnx").exists()
+
+
+@pytest.mark.parametrize("target", sorted(TARGETS))
+def test_every_target_ends_with_how_to_compare(printed, target):
+    *_, remark, line = printed(target, "--size 300 --scale 1/255", {"x": [1, 3, 300, 300]})
+    program, verb, model, _, data = words_of(line)
+    assert remark.startswith("# To see what INT8 has lost")
+    assert (program, verb, model, data) == ("calibprep", "compare", "m.onnx", "set")
+
+
+def test_the_comparison_names_the_tools_own_file_and_asks_for_missing_values(printed):
+    lines = printed("onnx2tf", inputs={"x": [1, 3, 16, 20]})
+    assert words_of(lines[-1])[3] == "saved_model/m_full_integer_quant.tflite"
+    *_, making, _, comparing = printed("modelopt", folder="other")
+    assert after(words_of(making), "--output_path") == [words_of(comparing)[3]]
+    assert printed("rknn", "--size 20x16", folder="pixels")[-1].endswith(" pixels --preset NAME")
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--size 20x16", ("nv12", None)),
+        ("--size 21x16 --channels bgr", ("bgr", "NCHW")),
+        ("--size 20x15", ("rgb", "NCHW")),
+        ("--size 20x16 --channels gray", ("gray", "NCHW")),
+    ],
+)
+def test_d_robotics_gets_nv12_only_at_even_sizes(printed, options, expected):
+    lines = printed("d-robotics", f"{options} --scale 1/255")
+    config = yaml.safe_load("\n".join(lines[: lines.index("# Then:")]))
+    form = config["input_parameters"]
+    assert (form["input_type_rt"], form.get("input_layout_rt")) == expected
+    assert config["model_parameters"]["output_model_file_prefix"]
+
+
+def test_pulsar2_gets_the_shape_of_a_dynamic_model(printed):
+    fixed = command(printed("pulsar2", inputs={"x": [1, 3, 16, 20]}), "pulsar2")
+    free = command(printed("pulsar2", inputs={"x": ["n", 3, "h", "w"]}, folder="other"), "pulsar2")
+    assert "--input_shapes" not in fixed and after(free, "--input_shapes") == ["x:1x3x16x20"]
