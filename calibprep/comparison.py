@@ -98,7 +98,7 @@ def compare(
     if max_loss is not None and batches.truth is None:
         hint = f"{_LABELS} For a set, give them with --labels SOURCE."
         raise UsageError("--max-loss needs labels, and there are none", hint)
-    candidate = open_runner(int8, like=model, set_size=batches.set_size)
+    candidate = open_runner(int8, like=model, set_size=batches.set_size, compared=batches.samples)
     judge, pairing = Judge(model, batches, task, decode, keep=False), Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
     problems = [
