@@ -23,14 +23,38 @@ REMAKE = "Make it again with `calibprep calibrate`."
 _HEADER = re.compile(r"TRT-(?P<version>[0-9X]{1,9})-(?P<algorithm>\w{1,40})|1", re.ASCII)
 _BITS = re.compile(r" ?[0-9a-fA-F]{1,8} *")
 # How a cache begins, and then what is often taken for one: a list of names and numbers, such as
-# ONNX Runtime's table, and a JSON object of ranges.
+# ncnn's or ONNX Runtime's table, and a JSON object of ranges.
 _NUMBER = r"-?\d+(\.\d*)?([eE][-+]?\d+)?"
 _BEGINNING = re.compile(
     r"TRT-[0-9X]+-\w*[ \t]*(\r?\n|\r|$)|(1\r?\n)?[^\n]+: [0-9a-f]{8}\r?\n"
+    r"|\S+_param_\d+ \d+\.\d"
     rf"|[^\n]+ -?\d+\.\d+([eE][-+]?\d+)?\r?\n[^\n]+ {_NUMBER}\r?\n"
     rf'|\s*\{{(\s*"[^"\n]+"\s*:\s*\{{){{0,2}}\s*"[^"\n]+"\s*:[\s\[]*-?\d+\.\d'
 )
 _SNIFFED_BYTES = 1024
+_CONTROL = r"[\0-\x08\x0e-\x1f]"  # in no text
+
+_UNREADABLE = f"TensorRT cannot read it. {REMAKE}"
+_FOR_ITS_OWN_TOOL = "Only its own tool reads it. To check its data, give the set instead."
+# How a file begins, what it then is, and what to do. The first that fits counts.
+_LOOKALIKES = (
+    (r"\s*\Z", "is empty", _UNREADABLE),
+    (r"(?s)\x08[\x01-\x1f]|.{4}TFL3", "is a model", "Give the cache, and this file with --model."),
+    (rf"(?s).*{_CONTROL}", "is binary", "Check that it is the right file."),
+    (r"\s*\{", "is JSON", _UNREADABLE),
+    (
+        rf" *({_HEADER.pattern})[ \t]*([\r\n]|\Z)",
+        "has a header with spaces around it, or with only a CR after it",
+        _UNREADABLE,
+    ),
+    (rf"\S+_param_\d+ {_NUMBER}", "is ncnn's table of scales", _FOR_ITS_OWN_TOOL),
+    (rf"(#.*\n+)*\S+( {_NUMBER}){{2}}", "is another quantizer's table", _FOR_ITS_OWN_TOOL),
+    (
+        rf"[^\n]*[^:\n] {_NUMBER}\s*([\r\n]|\Z)",
+        "is a table of decimal ranges, as ONNX Runtime writes for its own TensorRT provider",
+        _UNREADABLE,
+    ),
+)
 
 
 class Entry(NamedTuple):
@@ -77,9 +101,12 @@ def is_cache(path: StrPath) -> bool:
     """Whether a file begins as a TensorRT calibration cache does, or as one of its lookalikes."""
     try:
         with open_regular(path)[0] as stream:
-            return bool(_BEGINNING.match(_as_text(stream.read(_SNIFFED_BYTES))))
+            start = _as_text(stream.read(_SNIFFED_BYTES))
     except OSError:
         return False
+    # A model's metadata or an image's header can hold such lines too.
+    found = _BEGINNING.match(start)
+    return bool(found and not re.search(_CONTROL, found[0]))
 
 
 def read_cache_bytes(path: StrPath) -> bytes:
@@ -97,8 +124,9 @@ def parse_cache(data: bytes, file: str) -> Cache:
     text = _as_text(data)
     header, *lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     if not _HEADER.fullmatch(header):
-        message = f"{_what_it_is(text)}, expected a first line such as TRT-8502-{ALGORITHM}"
-        raise DataError("not-a-cache", file, message, f"TensorRT cannot read it. {REMAKE}")
+        found, hint = _what_it_is(text)
+        message = f"{found}, expected a TensorRT cache, which begins as TRT-8502-{ALGORITHM} does"
+        raise DataError("not-a-cache", file, message, hint)
     entries, problems, unreadable = [], _editing_traces(data, text, file), []
     for number, line in enumerate(lines, 2):
         name, _, value = line.rpartition(":")  # names hold colons too
@@ -132,17 +160,13 @@ def _is_utf16(data: bytes) -> bool:
     return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
-def _what_it_is(text: str) -> str:
-    if not text.strip():
-        return "is empty"
-    if text.lstrip().startswith("{"):
-        return "is JSON"
-    first = text.partition("\n")[0].strip()
-    if _HEADER.fullmatch(first.partition("\r")[0]):
-        return "has a header with spaces around it, or with only a CR after it"
-    if re.fullmatch(rf"[^:]+ {_NUMBER}", first[:_SNIFFED_BYTES]):
-        return "is a table of decimal ranges, as ONNX Runtime writes for its own TensorRT provider"
-    return f"begins with {first[:40]!r}"
+def _what_it_is(text: str) -> tuple[str, str]:
+    """What a file with no header is, and what to do."""
+    start = text[:_SNIFFED_BYTES]
+    for pattern, found, hint in _LOOKALIKES:
+        if re.match(pattern, start):
+            return found, hint
+    return f"begins with {start.splitlines()[0][:40]!r}", _UNREADABLE
 
 
 def _editing_traces(data: bytes, text: str, file: str) -> list[Problem]:

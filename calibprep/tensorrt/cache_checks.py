@@ -10,16 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from calibprep.evaluation.batches import Batches
+from calibprep.evaluation.data import UnusableSet, open_batches
 from calibprep.models.graph import Graph
-from calibprep.models.model import load_model
+from calibprep.models.model import Model, optional_model
+from calibprep.models.plugins import refuse_plugins
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, error, warning
 from calibprep.problems.wording import counted, some
-from calibprep.quantization.observing import observe
-from calibprep.quantization.ranges import LEVELS
-from calibprep.quantization.samples import Samples, UnusableSet, open_samples, partial_recipe
+from calibprep.quantization.observing import Observed, observe
+from calibprep.quantization.placing import useful_range
+from calibprep.quantization.ranges import BINS, LEVELS, Histogram, Range
 from calibprep.recipes.fields import PartialRecipe, values_in
 from calibprep.recipes.values import in_channel_order
 from calibprep.runtimes import onnx_runtime
+from calibprep.sampling.resolving import expected_fields
 from calibprep.system.files import checksum
 from calibprep.system.workers import Progress
 from calibprep.targets.trtexec import major_version, version_number
@@ -35,6 +39,8 @@ _FIRST_STRICT_MAJOR = 10  # which has refused a cache for its version alone
 _RECOMPUTED_SAMPLES = 32
 # Median factors between a cache's ranges and ours. The right model and recipe give about 1.2.
 _WRONG_FACTOR, _DOUBTFUL_FACTOR = 2.0, 1.35
+# Of a tensor's sum of squares, in which its rare large values count, as a detector's scores do.
+_MOST_CLIPPED = 0.1
 
 
 def validate_cache(
@@ -52,7 +58,7 @@ def validate_cache(
         path: The cache, ours or made elsewhere.
         model: The ONNX file that the cache is for. The tensors' names are compared.
         tensorrt: The version that will read the cache, such as "8.5.2".
-        against: A set, from which the ranges are computed again. It needs `model`.
+        against: A set or photos, from which the ranges are computed again. It needs `model`.
         recipe: The model's preprocessing, with which the input's range is compared.
         progress: Called with the samples done and the samples in all.
     """
@@ -63,8 +69,8 @@ def validate_cache(
     version = None if tensorrt is None else version_number(tensorrt)
     if against is not None and model is None:
         raise UsageError("--against needs the model, to compute its ranges", "Give --model too.")
-    model = None if model is None else load_model(model)
-    graph = model.structure if model else None
+    loaded = optional_model(model)
+    graph = loaded.structure if loaded else None
     try:
         content = read_cache_bytes(file)
         cache = parse_cache(content, file)
@@ -73,28 +79,27 @@ def validate_cache(
     record, problems = _own_record(content, file)
     problems += [*cache.problems, *_header_problems(cache, version, file)]
     problems += _scale_problems(cache, file)
-    fields = partial_recipe(recipe)
-    if model and graph and graph.is_quantized:
+    fields = expected_fields(recipe, None)
+    if loaded and loaded.structure.is_quantized:
         message = "already has Q/DQ nodes, so TensorRT takes its scales from them, not from a cache"
         hint = "Build it without the cache, or give the float model."
-        problems.append(error("model-quantized", os.fspath(model), message, hint))
-    elif model and graph and cache.entries:
-        problems += _model_problems(cache, graph, model, record, file)
+        problems.append(error("model-quantized", str(loaded), message, hint))
+    elif loaded and cache.entries:
+        problems += _model_problems(cache, loaded, record, file)
         if against is not None:
-            graph = model.float_graph()
+            refuse_plugins(loaded.float_graph(), loaded)
             try:
-                samples = open_samples(model, against, recipe, progress)
+                batches = open_batches(loaded, against, recipe=fields, progress=progress)
             except UnusableSet as cause:
                 return replace(cause.validation, problems=cause.validation.problems + problems)
-            with onnx_runtime.running(model):
-                problems += samples.problems + _set_problems(cache, graph, samples, record, file)
+            problems += [*batches.problems, *_data_problems(cache, loaded, batches, record, file)]
             if fields.get("scale") is None:
-                fields = partial_recipe(samples.recipe)
+                fields = expected_fields(batches.recipe, None)
     problems += _recipe_problems(_input_range(cache, graph, record), fields, file)
     return Validation(sorted(problems, key=lambda problem: problem.severity != "error"))
 
 
-def range_factors(ours: Mapping[str, float], theirs: Mapping[str, float]) -> list[float]:
+def _range_factors(ours: Mapping[str, float], theirs: Mapping[str, float]) -> list[float]:
     """For each tensor that both have, the larger scale over the smaller."""
     pairs = [(scale, theirs[name]) for name, scale in ours.items() if name in theirs]
     return [max(pair) / min(pair) for pair in pairs if all(0 < s < math.inf for s in pair)]
@@ -144,11 +149,11 @@ def _scale_problems(cache: Cache, file: str) -> Iterator[Problem]:
 
 
 def _model_problems(
-    cache: Cache, graph: Graph, model: StrPath, record: Record | None, file: str
+    cache: Cache, model: Model, record: Record | None, file: str
 ) -> Iterator[Problem]:
-    scales = cache.scales
+    scales, graph = cache.scales, model.structure
     if record and record.model_checksum != model_checksum(model):
-        message = f"was made for {record.model} as it was then, and {os.fspath(model)} differs"
+        message = f"was made for {record.model} as it was then, and {model} differs"
         yield error("stale-cache", file, message, REMAKE)
     needed = [name for layer in graph.layers for name in [*graph.operands(layer), layer.output[0]]]
     accounted_for = {*scales, *(record.left_out if record else ())}
@@ -157,7 +162,7 @@ def _model_problems(
     # Unrelated models often share the names of their inputs and outputs.
     results = set(needed) - graph.inputs.keys()
     if missing and scales.keys().isdisjoint(results.difference(graph.outputs) or results):
-        message = f"has no scale for the layers of {os.fspath(model)}, so they would stay in float"
+        message = f"has no scale for the layers of {model}, so they would stay in float"
         yield error("cache-other-model", file, message, hint)
         return
     if missing:
@@ -178,30 +183,62 @@ def _model_problems(
     yield from mixed_output_problems(graph, scales, file)
 
 
-def _set_problems(
-    cache: Cache, graph: Graph, samples: Samples, record: Record | None, file: str
-) -> list[Problem]:
-    problems = []
-    if record and record.set_fingerprint != samples.fingerprint:
-        message = f"was made from {record.set} as it was then, and {samples.name} differs"
-        problems.append(warning("stale-cache", file, message, REMAKE))
+def _data_problems(
+    cache: Cache, model: Model, batches: Batches, record: Record | None, file: str
+) -> Iterator[Problem]:
+    # From photos, `calibrate` holds some out, so only a set can be told by its fingerprint.
+    if record and batches.is_a_set and record.set_fingerprint != batches.fingerprint:
+        message = f"was made from {record.set} as it was then, and {batches.name} differs"
+        yield warning("stale-cache", file, message, REMAKE)
+    graph = model.graph
+    with onnx_runtime.running(model):
+        observed = observe(graph, list(batches.at_most(_RECOMPUTED_SAMPLES).feeds()))
     is_minmax = cache.version_and_algorithm[1] == "MinMaxCalibration"
-    method = record.method if record else "minmax" if is_minmax else "entropy"
-    ranges = cache_ranges(graph, observe(graph, samples.feeds.at_most(_RECOMPUTED_SAMPLES)), method)
+    method = "minmax" if is_minmax else "entropy"
+    ranges = cache_ranges(graph, observed, record.method if record else method)
     ours = {name: span.magnitude / LEVELS for name, span in ranges.items()}
-    factors = range_factors(ours, cache.scales)
-    if factors and (median := statistics.median(factors)) > _DOUBTFUL_FACTOR:
-        message = (
-            f"its ranges differ from those of {samples.name} by a factor of {median:.2f} at the "
-            "median, expected about 1.2"
-        )
-        if median > _WRONG_FACTOR:
-            hint = f"It was made from noise, or at another value scale. {REMAKE}"
-            problems.append(error("cache-ranges", file, message, hint))
-        else:
-            hint = "It may be of other weights, other kinds of pictures or another method."
-            problems.append(warning("cache-ranges", file, message, hint))
-    return problems
+    median = statistics.median(_range_factors(ours, cache.scales) or [1])
+    message = (
+        f"its ranges differ from those of {batches.name} by a factor of {median:.2f} at the "
+        "median, expected about 1.2"
+    )
+    if median > _WRONG_FACTOR:
+        hint = f"It was made from noise, or at another value scale. {REMAKE}"
+        yield error("cache-ranges", file, message, hint)
+        return
+    if median > _DOUBTFUL_FACTOR:
+        hint = "It may be of other weights, other kinds of pictures or another method."
+        yield warning("cache-ranges", file, message, hint)
+    yield from _clipping_problems(cache, graph, observed, file)
+
+
+def _clipping_problems(
+    cache: Cache, graph: Graph, observed: Observed, file: str
+) -> Iterator[Problem]:
+    """One for each tensor, the worst first."""
+    found = []
+    for name, scale in cache.scales.items():
+        if name in observed.histograms and scale > 0:
+            histogram, limit = observed.histograms[name], LEVELS * scale
+            span = histogram.span.within(useful_range(graph, name))
+            found.append((_clipped_share(histogram, span, limit), name, limit, span.magnitude))
+    for share, name, limit, reach in sorted(found, reverse=True):
+        if share > _MOST_CLIPPED:
+            message = (
+                f"cuts {name!r} off at {limit:.3g}, but its values reach {reach:.3g}, so "
+                f"{share:.0%} of its signal is lost"
+            )
+            hint = f"{REMAKE} Or delete that line, so that the tensor stays in float."
+            yield warning("cache-clips", file, message, hint)
+
+
+def _clipped_share(histogram: Histogram, span: Range, limit: float) -> float:
+    """The squared error of clipping at `limit`, over the sum of squares. Only `span` counts."""
+    centres = (np.arange(-BINS, BINS) + 0.5) * histogram.bin_width
+    magnitudes = np.abs(centres.clip(*span))
+    signal = float(histogram.counts @ magnitudes**2)
+    lost = float(histogram.counts @ (magnitudes - limit).clip(min=0) ** 2)
+    return lost / signal if signal else 0.0
 
 
 def _input_range(

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from drawing import onnx_model
+from drawing import onnx_model, picture, save
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import IMAGES, detector, random_weights, residual
+from prompt import words_of
 
 import calibprep as cp
 from calibprep.tensorrt.cache import MOST_BYTES, Cache, Entry, is_cache, parse_cache
@@ -71,8 +72,15 @@ def test_changed_bytes_give_problems_or_scales(edits):
     content = bytearray(SOUND.encode())
     for place, length, new in edits:
         content[place : place + length] = new
-    problems = found(bytes(content), tensorrt="10.3.0", recipe=cp.Recipe.preset("ultralytics"))
-    assert problems or parse_cache(bytes(content), "").scales
+    problems = found(bytes(content), tensorrt="8.5.2", recipe=cp.Recipe.preset("ultralytics"))
+    if not problems:  # then it holds just what a plain reader finds in it
+        header, *lines = bytes(content).decode(errors="surrogateescape").split("\n")
+        pairs = [line.rsplit(":", 1) for line in lines if line.strip()]
+        entries = [(name, int(bits, 16)) for name, bits in pairs]
+        assert (
+            header.endswith("-EntropyCalibration2")
+            and parse_cache(bytes(content), "").entries == entries
+        )
 
 
 @pytest.mark.parametrize(
@@ -113,6 +121,33 @@ def test_a_file_that_only_its_name_shows_to_be_a_cache(name, content, words):
     Path(name).write_text(content)
     (problem,) = cp.validate(name).problems
     assert problem.code == "not-a-cache" and words in problem.message
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("conv_param_0 " + "211.5 " * 400 + "\nconv 52.25\n", "is ncnn's table"),
+        ("fc_param_0 211.5 \r\nfc 52.25\r\n", "is ncnn's table"),
+        ("images 0.0078 0\nconv 0.11 127\n", "another quantizer's"),
+        ("# histogram bins: 2048\n\nimages 2.64 -2.1 2.64\n", "another quantizer's"),
+        ("\0\1\2 engine", "is binary"),
+    ],
+)
+def test_other_tools_files_are_named_and_their_users_are_not_sent_to_calibrate(content, words):
+    Path("model.table").write_bytes(content.encode())
+    (problem,) = cp.validate("model.table").problems
+    assert problem.code == "not-a-cache" and words in problem.message
+    assert "ONNX Runtime" not in str(problem) and "calibrate" not in str(problem)
+
+
+def test_a_model_is_no_cache_and_its_bytes_are_not_shown():
+    model = onnx.load(residual("m.onnx"))
+    model.producer_name, model.ir_version = "commit: 3c010a14\n", 8
+    onnx.save(model, "m.onnx")
+    assert not is_cache("m.onnx")
+    (problem,) = cp.validate("m.onnx", tensorrt="8.5.2").problems
+    assert problem.message.startswith("is a model") and "--model" in problem.hint
+    assert "\\x" not in str(problem)
 
 
 def test_sets_and_their_files_are_no_caches(calib):
@@ -179,6 +214,53 @@ def test_against_a_set(scales, calib):
     assert found(text(wider), model="m.onnx", against=calib) == ["warning cache-ranges"]
     with pytest.raises(cp.CalibprepError, match="--model"):
         found(against=calib)
+
+
+def clipped(scales, model, calib):
+    Path("x.cache").write_text(text(scales))
+    problems = validate_cache("x.cache", model=model, against=calib).problems
+    return [p.message.split("'")[1] for p in problems if p.code == "cache-clips"]
+
+
+def test_a_range_that_cuts_off_much_is_reported(calib):
+    """Few scores are large, so clipping them touches hardly any value, and ruins the answers."""
+    pixels = np.concatenate(list(cp.BatchStream(calib))).sum(axis=1)
+    weights = {"w": np.full((1, 3, 1, 1), 100, "f4"), "b": np.float32([-100 * pixels.max() + 3])}
+    nodes = [
+        ("Relu", ["images"], "a", {}),
+        ("Relu", ["a"], "c", {}),
+        ("Conv", ["c", "w", "b"], "logits", {}),
+        ("Sigmoid", ["logits"], "out", {}),
+    ]
+    onnx_model("m.onnx", IMAGES, nodes, weights)
+    scales = dict.fromkeys(["images", "a", "c", "out"], 1 / 127) | {"logits": 12 / 127}
+    assert clipped(scales, "m.onnx", calib) == []  # nothing below -12 tells scores apart
+    assert (pixels > pixels.max() - 0.1).mean() < 0.01
+    assert clipped(scales | {"out": 0.002 / 127}, "m.onnx", calib) == ["out"]
+    assert clipped(scales | {"out": 0.8 / 127}, "m.onnx", calib) == []
+
+
+def test_the_worst_clipping_comes_first(scales, calib):
+    cut = {"images": 0.3 / 127, "sum": scales["sum"] / 100}
+    assert clipped(scales | cut, "m.onnx", calib) == ["sum", "images"]
+
+
+def test_against_photos(scales, calib, photos, cli):
+    recipe = cp.Recipe.load(calib)
+    assert found(path="own.cache", model="m.onnx", against=photos, recipe=recipe) == []
+    command = ["validate", "own.cache", "--model", "m.onnx", "--against", photos]
+    assert "cache-ranges" in cli(command, "--preset yolox", status=1).out
+    assert "--preset" in cli(command, status=2).err
+
+
+def test_the_repair_for_a_faulty_set_has_the_given_recipe(scales, cli):
+    for number in range(4):
+        save(picture(number, 32, 32 if number else 40), f"old/{number}.ppm")
+    command = "validate own.cache --model m.onnx --against old --preset torchvision --json"
+    words = words_of(cli(command, status=1).json["repair"])
+    cli(words[1:])
+    repaired = cp.Recipe.load(words[words.index("-o") + 1])
+    assert repaired == cp.Recipe.preset("torchvision", width=32, height=32)
 
 
 def test_our_own_cache_is_tied_to_its_model_and_its_set(calib, photos):
