@@ -13,7 +13,7 @@ from calibprep.recipes.doubts import doubts
 from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import channels_last
 from calibprep.sampling.frames import Likeness, Place, duplicate_warnings, grid_of
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sets import manifest
 from calibprep.sets.publishing import check_space
 from calibprep.sets.writing import Writer, Written, file_shape
@@ -68,10 +68,10 @@ class Assembly:
         format: str | None,
         batch_size: int,
         recipe: Recipe | None,
-        shaping: Shaping,
+        spec: SampleSpec,
     ) -> None:
         self.folder, self._target = checked_path("the output", output), target
-        self.recipe, self.shaping, self._batch_size = recipe, shaping, batch_size
+        self.recipe, self.spec, self._batch_size = recipe, spec, batch_size
         self._tool = rules.choose_target(target, format)
         self.per_file = rules.images_per_file(self._tool, batch_size)
         self.stored_recipe = rules.stored_form(self._tool, recipe) if recipe else None
@@ -87,13 +87,12 @@ class Assembly:
 
     def start(self, staging: Path, count: int, recipe_input: str) -> None:
         """Once the samples' form is fixed. `count` is how many are expected, or 0."""
-        self.shaping.check_batch_size(self._batch_size)
+        self.spec.check_batch_size(self._batch_size)
+        self.warnings += self.spec.layout_warnings(self._tool.layout)
         recipe = self.stored_recipe
         stored = manifest.input_of(recipe, recipe_input) if recipe else None
-        self._columns = columns = columns_for(self._tool, self.shaping.inputs, stored)
-        self._main = max(
-            columns, key=lambda c: (c.by_recipe, bool(c.stored.layout), c.stored.nbytes)
-        )
+        self._columns = columns = columns_for(self._tool, self.spec.inputs, stored)
+        self._main = main_column(columns)
         self._staging, self._archive = staging, archive_for(self._tool, columns)
         needed = sum(c.stored.nbytes // (4 if FORMATS[c.format].encode else 1) for c in columns)
         check_space(staging, self.folder, count * needed * (2 if self._archive else 1))
@@ -130,11 +129,11 @@ class Assembly:
     ) -> BuildResult:
         """Keep the first `count` samples. `origin` is what the manifest says of their making."""
         entries, files = self._entries[:count], self._writer.finish(count, workers)
-        warnings = self.warnings + self.shaping.warnings + rules.count_warnings(self._tool, count)
+        warnings = self.warnings + self.spec.warnings + rules.count_warnings(self._tool, count)
         warnings += self._likeness.warnings()
         places: list[Place] = [(entry.source, None) for entry in entries]
         warnings += duplicate_warnings(places, [entry.checksum for entry in entries])
-        stored, constants = self.stored_recipe, self.shaping.constants
+        stored, constants = self.stored_recipe, self.spec.constants
         inputs = [manifest.NamedInput.of(c, constants.get(c.served.name)) for c in self._columns]
         content = manifest.Manifest(
             format=self._tool.format,
@@ -167,6 +166,11 @@ class Assembly:
             warnings=warnings,
             _manifest=content,
         )
+
+
+def main_column(columns: list[Column]) -> Column:
+    """The input that a result's shape and values are given for."""
+    return max(columns, key=lambda c: (c.by_recipe, bool(c.stored.layout), c.stored.nbytes))
 
 
 def _as_stored(column: Column, array: Array) -> Array:

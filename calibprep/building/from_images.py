@@ -25,7 +25,7 @@ from calibprep.sampling.picking import Picker
 from calibprep.sampling.recorded import RecordedSet
 from calibprep.sampling.regions import Item
 from calibprep.sampling.resolving import RecipeRequest, batch_size_for, recipe_to_build
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sampling.transform import Transform, recipe_or_transform
 from calibprep.sets import manifest
 from calibprep.sets.publishing import check_apart, publishing
@@ -123,11 +123,11 @@ def build(
         input = input or (made[0] if len(made) == 1 else None)
         if target is None and format is None:
             target, format = original.target, original.format
-    shaping = Shaping(extra, loaded, input, original)
-    recipe, transform = recipe_or_transform(recipe, shaping)
-    if target is None and format is None and (transform or shaping.constants):
+    spec = SampleSpec(extra, loaded, input, original)
+    recipe, transform = recipe_or_transform(recipe, spec)
+    if target is None and format is None and (transform or spec.constants):
         format = "npy"
-    assembly = Assembly(output, target, format, options.batch_size, recipe, shaping)
+    assembly = Assembly(output, target, format, options.batch_size, recipe, spec)
     given = as_list(source)
     check_apart(output, (p for p in [*given, images] if isinstance(p, str | os.PathLike)))
     with (
@@ -148,12 +148,12 @@ def _fill(
     progress: Progress | None,
 ) -> BuildResult:
     recipe = assembly.recipe
-    libraries = _libraries(recipe)  # which imports them once, before workers are forked
+    libraries = _libraries(recipe)
     jobs = min(options.most, len(source.names)) if recipe and source.is_forkable else 0
     loader = Loader(source, recipe, options, Workers(options.workers, jobs))
     repeated = recorded if recorded and recorded.is_chosen_by(options) else None
     picker = Picker(loader, only=repeated.items_in(loader) if repeated else None)
-    start = partial(assembly.start, staging, picker.wanted, assembly.shaping.name)
+    start = partial(assembly.start, staging, picker.wanted, assembly.spec.name)
     if transform:
         store = partial(_store_transformed, assembly, transform, start)
     else:
@@ -188,8 +188,8 @@ def _fill(
 def _store_fitted(
     assembly: Assembly, steps: Steps, slot: int, item: Item, fitted: Fitted
 ) -> StoredSample:
-    canvas, shaping, values = steps.canvas(fitted), assembly.shaping, steps.values
-    sample = {shaping.name: steps.tensor_of_canvas(canvas, fitted.placement), **shaping.constants}
+    canvas, spec, values = steps.canvas(fitted), assembly.spec, steps.values
+    sample = {spec.name: steps.tensor_of_canvas(canvas, fitted.placement), **spec.constants}
     if not values.scale or steps.pad_value is not None:
         return assembly.put(slot, sample, fitted.shown)
     if values.channels == "gray":
@@ -232,11 +232,14 @@ def _count_by_source(source: Source, items: list[Item]) -> dict[str, int]:
 
 
 def _libraries(recipe: Recipe | None) -> dict[str, str]:
-    import PIL.Image
+    """Their versions. The one that resizes is imported here, and so not in each forked worker."""
+    import PIL
     import simplejpeg
 
     versions = {"calibprep": __version__, "numpy": np.__version__, "pillow": PIL.__version__}
     versions["simplejpeg"] = simplejpeg.__version__
     if recipe and recipe.filter in OPENCV_FILTERS:
         versions[recipe.filter] = f"opencv {opencv().__version__}" if opencv() else "numpy"
+    else:
+        import PIL.ImageFile
     return versions

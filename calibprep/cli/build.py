@@ -1,5 +1,6 @@
 """The commands that write a set: `build`, `convert` and `relist`."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -14,8 +15,9 @@ from calibprep.cli.options import (
     Target,
     Text,
     argument,
+    common,
     option,
-    output,
+    rare,
 )
 from calibprep.problems import UsageError
 from calibprep.problems.wording import counted
@@ -25,59 +27,62 @@ if TYPE_CHECKING:
     from calibprep.models.model import Model
 
 _choice = partial(option, "Which images")
-_regions = partial(option, "Parts of images")
-_checks = partial(option, "Checks and running")
+_regions = partial(option, "Boxes and tiles")
+
+_Number = int | None
+_Names = list[str] | None
+_Switch = bool | None  # None unless it is given, so that --like can tell
 
 
 @dataclass(frozen=True)
-class Picking:
-    count: Annotated[Text, _choice("--count", "N|all", "Exactly this many (up to 512).")] = None
-    seed: Annotated[int | None, _choice("--seed", "N", "Another seed takes other images.")] = None
+class ChoiceOptions:
+    count: Annotated[
+        Text, common("--count", "N|all", "How many samples. By default 512, or all if fewer.")
+    ] = None
+    seed: Annotated[_Number, _choice("--seed", "N", "Another seed takes other images.")] = None
     select: Annotated[Text, _choice("--select", "HOW", "random (default), first, balanced.")] = None
-    keep_duplicates: Annotated[bool, _choice("--keep-duplicates", None, "Keep equal files.")] = (
-        False
-    )
-    keep_blank: Annotated[bool, _choice("--keep-blank", None, "Keep black or flat frames.")] = False
-    images: Annotated[Text, _choice("--images", "DIR", "Where a data set's images are.")] = None
     split: Annotated[Text, _choice("--split", "NAME", "Such as train2017 (validation).")] = None
-    categories: Annotated[
-        list[str] | None, _choice("--category", "NAME", "Only this class. Repeatable.")
-    ] = None
-    licenses: Annotated[
-        list[str] | None, _choice("--license", "ID", "Only this COCO licence id. Repeatable.")
-    ] = None
+    categories: Annotated[_Names, _choice("--category", "NAME", "Only this class. Repeatable.")] = (
+        None
+    )
     exclude: Annotated[
-        list[str] | None,
+        _Names,
         _choice(
             "--exclude", "PATTERN|SET", "Leave out these names, or that set's images. Repeatable."
         ),
     ] = None
     shares: Annotated[Text, _choice("--shares", "70,30", "Each source's part of the count.")] = None
     like: Annotated[Text, _choice("--like", "SET", "Build that set again, as it was built.")] = None
+    images: Annotated[Text, _choice("--images", "DIR", "Where a data set's images are.")] = None
+    strict: Annotated[_Switch, _choice("--strict", None, "Stop at a bad file; do not skip.")] = None
     boxes: Annotated[Text, _regions("--boxes", "tight|aspect", "One sample for each box.")] = None
     box_margin: Annotated[Text, _regions("--box-margin", "F", "Grow boxes by this factor (1).")] = (
         None
     )
-    min_box: Annotated[int | None, _regions("--min-box", "N", "Skip smaller boxes (16).")] = None
-    tiles: Annotated[Text, _regions("--tiles", "WxH", "One sample for each tile.")] = None
-    tile_overlap: Annotated[
-        Text, _regions("--tile-overlap", "F", "The share of overlap (0.2).")
+    tiles: Annotated[
+        Text, _regions("--tiles", "WxH", "One sample for each tile of this size in pixels.")
     ] = None
-    strict: Annotated[bool, _checks("--strict", None, "Stop at a bad file; do not skip.")] = False
-    max_pixels: Annotated[int | None, _checks("--max-pixels", "N", "Skip larger images.")] = None
-    min_side: Annotated[int | None, _checks("--min-side", "N", "Skip narrower images.")] = None
-    workers: Annotated[int | None, _checks("--workers", "N", "The cores to use (all).")] = None
+    min_box: Annotated[_Number, rare("--min-box", "N", "Skip smaller boxes (16).")] = None
+    tile_overlap: Annotated[Text, rare("--tile-overlap", "F", "The tiles' overlap (0.2).")] = None
+    licenses: Annotated[
+        _Names, rare("--license", "ID", "Only this COCO licence id. Repeatable.")
+    ] = None
+    keep_duplicates: Annotated[_Switch, rare("--keep-duplicates", None, "Keep equal files.")] = None
+    keep_blank: Annotated[_Switch, rare("--keep-blank", None, "Keep black or flat frames.")] = None
+    max_pixels: Annotated[_Number, rare("--max-pixels", "N", "Skip larger images.")] = None
+    min_side: Annotated[_Number, rare("--min-side", "N", "Skip narrower images.")] = None
+    workers: Annotated[_Number, rare("--workers", "N", "The cores to use (all).")] = None
 
 
 @dataclass(frozen=True)
-class Writing:
-    folder: Annotated[str, output("-o --output", "SET", "The folder to write.")]
+class OutputOptions:
+    folder: Annotated[str, common("-o --output", "SET", "The folder to write.")]
     target: Target = None
-    format: Annotated[Text, output("--format", "FORMAT", "ppm or png for pixels, npy or raw.")] = (
+    format: Annotated[Text, common("--format", "FORMAT", "ppm or png for pixels, npy or raw.")] = (
         None
     )
     batch_size: BatchSize = None
-    force: Annotated[bool, output("--force", None, "Replace a set that calibprep wrote.")] = False
+    force: Annotated[bool, common("--force", None, "Replace a set that calibprep wrote.")] = False
     json: Json = False
     quiet: Quiet = False
 
@@ -85,7 +90,7 @@ class Writing:
 def build(
     *,
     sources: Annotated[list[str], argument("SOURCE", "Where the images come from.")],
-    writing: Writing,
+    output: OutputOptions,
     transform: Annotated[
         Text,
         option(
@@ -94,7 +99,7 @@ def build(
     ] = None,
     preprocessing: RecipeOptions,
     extra: Extra = None,
-    picking: Picking,
+    choice: ChoiceOptions,
 ) -> int:
     """Make a calibration set from images.
 
@@ -113,36 +118,37 @@ def build(
 
     lift_pillow_limit()
     request, model = recipe_options.request_from(preprocessing), optional_model(preprocessing.model)
-    options = dict(vars(picking))
-    if picking.count and picking.count.isdecimal():
-        options["count"] = int(picking.count[:30])
-    if picking.tiles is not None:
-        options["tiles"] = recipe_options.size_from("--tiles", picking.tiles)
+    options = dict(vars(choice))
+    if choice.count and choice.count.isdecimal():
+        options["count"] = int(choice.count[:30])
+    if choice.tiles is not None:
+        options["tiles"] = recipe_options.size_from("--tiles", choice.tiles)
     if transform and not request.is_empty:
         message = "--transform takes the place of a recipe, but recipe options are given too"
         raise UsageError(message, "Resize and normalise in the function, and leave those out.")
-    with terminal.progress_bar(writing.quiet) as progress, terminal.users_code():
+    guard = terminal.users_code() if transform else nullcontext()
+    with terminal.progress_bar(output.quiet) as progress, guard:
         result = from_images.build(
             sources,
-            writing.folder,
+            output.folder,
             recipe_options.transform_from(transform) or request,
-            format=writing.format,
-            target=writing.target,
-            force=writing.force,
-            batch_size=writing.batch_size,
+            format=output.format,
+            target=output.target,
+            force=output.force,
+            batch_size=output.batch_size,
             extra=recipe_options.constants_from(extra),
             model=model,
             input=preprocessing.input,
             progress=progress,
             **options,
         )
-    return _show(result, model, writing)
+    return _show(result, model, output)
 
 
 def convert(
     *,
     data: Annotated[str, argument("DATA", "A set, or a file or folder of tensors made elsewhere.")],
-    writing: Writing,
+    output: OutputOptions,
     preprocessing: RecipeOptions,
     extra: Extra = None,
 ) -> int:
@@ -160,21 +166,21 @@ def convert(
     from calibprep.models.model import optional_model
 
     model = optional_model(preprocessing.model)
-    with terminal.progress_bar(writing.quiet) as progress:
+    with terminal.progress_bar(output.quiet) as progress:
         result = from_samples.convert(
             data,
-            writing.folder,
+            output.folder,
             recipe_options.request_from(preprocessing),
-            format=writing.format,
-            target=writing.target,
-            batch_size=writing.batch_size,
+            format=output.format,
+            target=output.target,
+            batch_size=output.batch_size,
             extra=recipe_options.constants_from(extra),
             model=model,
             input=preprocessing.input,
-            force=writing.force,
+            force=output.force,
             progress=progress,
         )
-    return _show(result, model, writing)
+    return _show(result, model, output)
 
 
 def relist(path: Annotated[str, argument("SET", "A set that calibprep built.")]) -> int:
@@ -201,16 +207,16 @@ def relist(path: Annotated[str, argument("SET", "A set that calibprep built.")])
     return 0
 
 
-def _show(result: "BuildResult", model: "Model | None", writing: Writing) -> int:
-    from calibprep.cli.summary import next_steps, summary
+def _show(result: "BuildResult", model: "Model | None", output: OutputOptions) -> int:
+    from calibprep.cli.summary import next_steps, skip_lines, summary
 
     content = result._manifest
     steps = next_steps(result, content, model)
-    terminal.note(*terminal.problem_lines(result.skipped, "skipped"))
+    terminal.note(*skip_lines(result.skipped, has_summary=not (output.json or output.quiet)))
     terminal.note(*terminal.problem_lines(result.warnings))
-    if writing.json:
+    if output.json:
         facts = {key: value for key, value in vars(result).items() if key != "_manifest"}
         terminal.say_json({"ok": True, **facts, "sources": content.sources, "next": steps})
-    elif not writing.quiet:
+    elif not output.quiet:
         terminal.say(*summary(result, content), "Next:", *(f"  {step}" for step in steps))
     return 0

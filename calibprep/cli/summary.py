@@ -1,20 +1,24 @@
 """What `build` and `convert` say about the set that they wrote."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatch
 
-from calibprep.building.assembly import BuildResult
+from calibprep.building.assembly import BuildResult, main_column
+from calibprep.cli.terminal import problem_lines
+from calibprep.formats import FORMATS
+from calibprep.formats.axes import size_of
 from calibprep.models.model import Model
-from calibprep.problems import tallied
+from calibprep.problems import Problem, tallied
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.description import canvas_in_words, values_in_words
+from calibprep.sampling.picking import ROUTINE_SKIPS
 from calibprep.sets.manifest import Manifest
 from calibprep.system.shell import shell_path
 from calibprep.targets.instructions import instructions
 
 
 def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
-    recipe, (low, high) = content.recipe, result.value_range
-    stored = f"{dimensions(result.shape)} {result.dtype}, values {low:.4g} to {high:.4g}"
+    recipe = content.recipe
     noun = "image" if recipe and not content.inputs else "sample"
     yield f"Wrote {counted(result.count, noun)} to {result.path}"
     if any(image.region for image in content.images):
@@ -22,10 +26,7 @@ def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
         yield f"  regions  {'tiles' if 'tiles' in content.choice else 'boxes'}, cut from {photos}"
     if content.sources:
         yield f"  sources  {', '.join(f'{n:,} from {name}' for name, n in content.sources.items())}"
-    formats = "/".join(dict.fromkeys(column.format.upper() for column in content.columns))
-    files = content.archive or f"{result.files:,} {formats}"
-    files += ", with the main input" if len(content.inputs) > 1 else ""
-    yield f"  files    {files} of {stored}"
+    yield f"  files    {_files_in_words(result, content)}"
     if recipe:
         yield f"  canvas   {canvas_in_words(recipe)}"
     batches = f"{result.count // content.batch_size:,} of {content.batch_size:,}"
@@ -35,11 +36,51 @@ def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
     for each in content.inputs:
         form = f"{dimensions(each.shape) or 'one'} {each.dtype}"
         yield f"  input    {each.name}: {form}" if each.name else f"  sample   {form}"
-    if result.classes:
-        absent = [name for name, count in result.classes.items() if not count]
-        coverage = f"{len(result.classes) - len(absent):,} of {len(result.classes):,} covered"
+    if classes := _classes_asked_for(content):
+        absent = [name for name in classes if not content.classes[name]]
+        coverage = f"{len(classes) - len(absent):,} of {len(classes):,} covered"
         yield f"  classes  {coverage}" + (f"; absent: {some(absent)}" if absent else "")
-    yield f"  skipped  {tallied(result.skipped) or 'none'}"
+    if result.skipped:
+        yield f"  skipped  {_skips_in_words(result.skipped)}"
+
+
+def skip_lines(skipped: list[Problem], has_summary: bool) -> Iterator[str]:
+    """For stderr. Routine skips get one line in all, which is the summary's if that is shown."""
+    routine = [problem for problem in skipped if problem.code in ROUTINE_SKIPS]
+    yield from problem_lines((p for p in skipped if p.code not in ROUTINE_SKIPS), "skipped")
+    if routine and not has_summary:
+        yield f"skipped {_skips_in_words(routine)}"
+
+
+def _skips_in_words(skipped: list[Problem]) -> str:
+    example = next((problem for problem in skipped if problem.code in ROUTINE_SKIPS), None)
+    return tallied(skipped) + (f", such as {example}" if example else "")
+
+
+def _files_in_words(result: BuildResult, content: Manifest) -> str:
+    """A picture's size is width x height. An array's axes are in another order, and are named."""
+    formats = "/".join(dict.fromkeys(column.format.upper() for column in content.columns))
+    files = content.archive or f"{result.files:,} {formats}"
+    files += ", with the main input" if len(content.inputs) > 1 else ""
+    main, (low, high) = main_column(content.columns), result.value_range
+    form = f"{dimensions(result.shape)} {result.dtype}"
+    if FORMATS[main.format].is_picture:
+        form = f"{dimensions(size_of(result.shape, 'nhwc'))} pixels"
+    elif main.by_recipe and main.stored.layout:
+        form = f"{main.stored.layout.upper()} {form}"
+    return f"{files} of {form}, values {low:.4g} to {high:.4g}"
+
+
+def _classes_asked_for(content: Manifest) -> list[str]:
+    """Without those that --category leaves out, and the class folders that --exclude names."""
+    wanted = content.choice.get("categories") or content.classes
+    parts = [part for pattern in content.choice.get("exclude", ()) for part in pattern.split("/")]
+    patterns = [part for part in parts if part.strip("*")]
+    return [
+        name
+        for name, count in content.classes.items()
+        if name in wanted and (count or not any(fnmatch(name, each) for each in patterns))
+    ]
 
 
 def next_steps(result: BuildResult, content: Manifest, model: Model | None) -> list[str]:

@@ -10,8 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from calibprep.problems import DataError, UsageError
 from calibprep.problems.wording import nearest, some
-from calibprep.sources.locating import composed
-from calibprep.sources.source import Source
+from calibprep.sources.source import Source, composed
 from calibprep.system.arrays import Array
 
 SELECTIONS = ("random", "first", "balanced")

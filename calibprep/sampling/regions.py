@@ -86,7 +86,7 @@ def region_of_box(
     """Cut to the image or, given a `canvas`, grown to its shape. Raises why a box is left out."""
     if not (box.width > 0 and box.height > 0 and math.isfinite(sum(box[:4]))):
         raise DataError("zero-box", "", f"has a box of {box.label} with no area")
-    left, top, right, bottom = _upright_edges(box, image, orientation)
+    left, top, right, bottom = upright_edges(box, image, orientation)
     width, height = right - left, bottom - top
     inside = min(right, image[0]) - max(left, 0), min(bottom, image[1]) - max(top, 0)
     if min(inside) <= 0 or width > 4 * image[0] or height > 4 * image[1]:
@@ -120,7 +120,7 @@ def cut(pixels: Array, region: Region, fill: tuple[int, int, int]) -> Array:
     return result
 
 
-def _upright_edges(box: Box, image: Size, orientation: int) -> _Edges:
+def upright_edges(box: Box, image: Size, orientation: int) -> _Edges:
     """Labels may have been drawn on a resized copy, or on a photo that was not turned upright."""
     edges = box.x, box.y, box.x + box.width, box.y + box.height
     width, height = box.frame or image
@@ -151,3 +151,6 @@ def _down(position: float) -> int:
 
 def _up(position: float) -> int:
     return -_down(-position)
+
+
+_upright_edges = upright_edges  # MOVED

@@ -7,7 +7,7 @@ import numpy as np
 
 from calibprep.problems import DataError, Problem, UsageError, warning
 from calibprep.recipes.recipe import Recipe
-from calibprep.sampling.shaping import Shaping
+from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sets.manifest import input_of
 from calibprep.system.arrays import Array, Sample
 from calibprep.system.user_code import user_function
@@ -18,8 +18,8 @@ _CALLED_TWICE = 8  # images, as a random flip leaves every other one alone
 class Transform:
     """Only ever called from the caller's own thread, one image after the other."""
 
-    def __init__(self, function: Callable[[Any], Any], shaping: Shaping) -> None:
-        self._function, self._shaping = user_function(function), shaping
+    def __init__(self, function: Callable[[Any], Any], spec: SampleSpec) -> None:
+        self._function, self._spec = user_function(function), spec
         self.name = self._function.name
         self._repeats_left = _CALLED_TWICE
         self.warnings: list[Problem] = []
@@ -49,15 +49,15 @@ class Transform:
             message = f"the transform raised {type(cause).__name__}: {cause}"
             hint = "It gets an upright RGB PIL image. Nothing was written."
             raise DataError("transform-failed", origin, message, hint) from cause
-        return self._shaping.sample(result, origin)
+        return self._spec.sample(result, origin)
 
 
-def recipe_or_transform(given: object, shaping: Shaping) -> tuple[Recipe | None, Transform | None]:
+def recipe_or_transform(given: object, spec: SampleSpec) -> tuple[Recipe | None, Transform | None]:
     """One of the two. A recipe's form is known at once, so it is fixed here."""
     if isinstance(given, Recipe):
-        shaping.fix([input_of(given, shaping.name)], by_recipe=shaping.name)
+        spec.fix([input_of(given, spec.name)], by_recipe=spec.name)
         return given, None
     if not callable(given) or isinstance(given, type):
         hint = "Give Recipe(...), Recipe.preset(name), Recipe.load(path), or your own function."
         raise UsageError(f"recipe is {given!r}, expected a Recipe or a transform", hint)
-    return None, Transform(given, shaping)
+    return None, Transform(given, spec)

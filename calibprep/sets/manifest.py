@@ -12,8 +12,8 @@ import numpy as np
 
 from calibprep.formats import FORMATS
 from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.formats.versions import MAX_MANIFEST_BYTES, check_format_version
 from calibprep.problems import DataError, Problem, UsageError
-from calibprep.recipes.configs import MAX_MANIFEST_BYTES, check_format_version
 from calibprep.recipes.fields import parsed
 from calibprep.recipes.recipe import Recipe, completed, fields_of, format_version_of, plain_pixels
 from calibprep.system.arrays import UNNAMED, Array, Input, Sample

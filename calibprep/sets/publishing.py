@@ -15,7 +15,7 @@ from pathlib import Path
 from calibprep.problems import DataError, StrPath, UsageError, warn, warning, writing
 from calibprep.problems.wording import some
 from calibprep.sets import manifest
-from calibprep.sources.folder import is_our_set
+from calibprep.sources import is_our_set
 from calibprep.system import linux
 from calibprep.system.files import checksum, is_left_by_replacing
 from calibprep.targets import lists

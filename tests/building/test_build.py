@@ -12,6 +12,7 @@ from xxhash import xxh3_128_hexdigest
 
 import calibprep as cp
 from calibprep.sampling.loading import Loader
+from calibprep.sets import writing
 from calibprep.system.workers import usable_cores
 
 SMALL = cp.Recipe(width=32, height=24)
@@ -251,3 +252,34 @@ def test_the_ssd_sample_reads_every_batch_rightly(data, cli, decoding, allowed):
 def test_a_switch_takes_no_text(photos, name):
     with pytest.raises(cp.CalibprepError, match=f"{name} is 'no', expected True or False"):
         cp.build(photos, "set", SMALL, **{name: "no"})
+
+
+def test_a_class_folder_that_is_excluded_is_not_called_absent(cli):
+    for seed, name in enumerate(("cat", "dog", "fox")):
+        write_photos(f"in/{name}", 2, 10 * seed)
+    assert "absent" not in cli("build in -o set --size 8 --exclude dog").out
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_batch_files_are_read_back_only_if_samples_moved(monkeypatch, skips):
+    write_photos("in", 33 if skips else 32)
+    if skips:
+        Path("in/018.jpg").write_bytes(b"")
+    read, checksum = [], writing.file_checksum
+    monkeypatch.setattr(writing, "file_checksum", lambda path: read.append(path) or checksum(path))
+    options = {"format": "npy", "batch_size": 4, "select": "first", "workers": 2}
+    cp.build("in", "set", VALUES, count=32, **options)
+    assert len(read) == (4 if skips else 0)
+    for file in manifest_of("set")["files"]:
+        assert file["checksum"] == xxh3_128_hexdigest(Path("set", file["name"]).read_bytes())
+
+
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("channels", ["rgb", "bgr", "gray"])
+def test_the_value_range_in_each_channel_order(layout, channels):
+    save((picture(0) * [0.9, 0.5, 0.2]).astype(np.uint8), "in/a.png")
+    mean = 0.5 if channels == "gray" else (0.1, 0.5, 0.9)
+    form = {"layout": layout, "channels": channels, "scale": 1 / 255, "mean": mean}
+    result = cp.build("in", "set", cp.Recipe(width=96, height=64, **form), format="npy")
+    tensor = np.load("set/000000.npy")
+    assert result.value_range == pytest.approx((tensor.min(), tensor.max()), abs=1e-6)

@@ -136,3 +136,110 @@ def test_the_batch_size_must_suit_every_input(photos, image, other, size):
     recipe = cp.Recipe(width=8, height=8, scale=1)
     with pytest.raises(cp.CalibprepError, match=f"batch.size is {size}, but"):
         cp.build(photos, "set", recipe, model=model, extra={"scale": 1}, batch_size=size)
+
+
+def kinds_of(folder):
+    return Counter(name.partition("/")[0] for name in sources_of(folder))
+
+
+@pytest.mark.parametrize(
+    ("source", "favouring"), [(["d/a", "d/b"], {"shares": [9, 1]}), ("d", {"categories": "a"})]
+)
+def test_what_an_excluded_set_favoured_still_gets_its_part(source, favouring):
+    for at, name in enumerate("ab"):
+        for n in range(100):
+            save(np.array([[[n, at, 9], [99, 0, 0]]], np.uint8), f"d/{name}/{n}.ppm")
+    cp.build(source, "first", SMALL, count=50, **favouring)
+    cp.build(source, "held", SMALL, count=30, exclude="first")
+    # A third of what is left is of a, so 10 are expected.
+    assert 4 <= kinds_of("held")["a"] <= 17
+    assert not {*sources_of("held")} & {*sources_of("first")}
+    cp.build(source, "longer", like="held", count=40)
+    assert sources_of("longer")[:30] == sources_of("held")
+
+
+def test_a_source_that_an_excluded_set_used_up_is_named(cameras):
+    cp.build(cameras, "first", SMALL, shares=[3, 1], count=8)
+    result = cp.build(cameras, "held", SMALL, exclude="first", count=10)
+    assert [(p.code, p.file) for p in result.warnings] == [("unused-source", "a")]
+
+
+def data_of(folder):
+    return {name: data for name, data in contents(folder).items() if name != "manifest.json"}
+
+
+def test_like_on_shares_that_skipped_files():
+    sources = [write_photos("a", 4), write_photos("b", 4, 10)]
+    for bad in ("a/002.jpg", "b/000.jpg"):
+        Path(bad).write_text("x")
+    cp.build(sources, "theirs", SMALL, shares=[70, 30], select="first")
+    result = cp.build(sources, "ours", like="theirs")
+    assert data_of("ours") == data_of("theirs")
+    assert {problem.file for problem in result.skipped} == {"a/002.jpg", "b/000.jpg"}
+
+
+@pytest.mark.parametrize("options", [{"shares": [1, 2]}, {"tiles": (40, 40)}])
+@pytest.mark.parametrize("change", ["folder", "names", "grown", "packed"])
+def test_like_finds_the_recorded_photos(cameras, change, options):
+    cp.build(cameras, "theirs", SMALL, count=9, **options)
+    if change == "folder":
+        cameras = [cameras[1], cameras[0].rename("moved")]
+    elif change == "names":
+        for number, path in enumerate(sorted(Path("b").iterdir())):
+            path.rename(f"b/{39 - number}.jpeg")
+    elif change == "grown":
+        write_photos("a/new", 30, 500)
+    else:
+        Path("all").mkdir()
+        for folder in cameras:
+            folder.rename(Path("all", folder))
+        cameras = shutil.make_archive("all", "gztar", "all")
+    cp.build(cameras, "ours", like="theirs")
+    assert data_of("ours") == data_of("theirs")
+
+
+def test_like_keeps_both_of_two_equal_photos():
+    shutil.copy(write_photos("in", 3) / "000.jpg", "in/copy.jpg")
+    cp.build("in", "theirs", SMALL, keep_duplicates=True)
+    cp.build("in", "ours", like="theirs")
+    assert contents("ours") == contents("theirs")
+
+
+def test_like_takes_the_first_samples_for_a_lower_count(photos):
+    cp.build(photos, "theirs", SMALL, count=6)
+    cp.build(photos, "ours", like="theirs", count=4)
+    assert sources_of("ours") == sources_of("theirs")[:4]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"seed": 7}, {"seed": 0}),
+        ({"select": "first"}, {"select": "random"}),
+        ({"min_side": 60}, {"min_side": 1}),
+        ({"tiles": (30, 30), "tile_overlap": 0.5}, {"tile_overlap": 0.2}),
+    ],
+)
+def test_like_heeds_an_option_that_has_the_default_value(photos, cli, theirs, ours):
+    cp.build(photos, "theirs", SMALL, count=6, **theirs)
+    ((name, value),) = ours.items()
+    with pytest.raises(cp.CalibprepError, match=f"did not come out with this {name}"):
+        cp.build(photos, "ours", like="theirs", **ours)
+    flag = f"--{name.replace('_', '-')} {value}"
+    assert name in cli("build", photos, "-o ours --like theirs", flag, status=1).err
+
+
+def test_like_keeps_a_switch_that_is_not_given(cli):
+    save(np.zeros((8, 8, 3), np.uint8), write_photos("in", 2) / "black.png")
+    cp.build("in", "theirs", SMALL, keep_blank=True)
+    cli("build in -o ours --like theirs")
+    assert contents("ours") == contents("theirs")
+    with pytest.raises(cp.CalibprepError, match="keep_blank"):
+        cp.build("in", "other", like="theirs", keep_blank=False)
+
+
+def test_like_refuses_regions_that_the_options_no_longer_give(cli):
+    source = ROOT / "sample_data/coco"
+    cli("build", source, "-o theirs --size 16 --boxes aspect --count 4")
+    printed = cli("build", source, "-o ours --like theirs --size 16x32", status=1).err
+    assert "did not come out" in printed

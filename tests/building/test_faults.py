@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 import zipfile
 from pathlib import Path
 
@@ -390,3 +392,44 @@ def test_an_unreadable_folder_is_named_as_that(cli, monkeypatch, command):
     monkeypatch.setattr(os, "scandir", refusing)
     outcome = cli(command, status=1)
     assert "Permission denied" in outcome.out + outcome.err
+
+
+# The real command, which gets Ctrl-C in the middle of a fork, as do all its workers.
+INTERRUPTED_AT_A_FORK = """
+import os, signal, sys
+from calibprep.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+os.register_at_fork(**{os.environ["MOMENT"]: lambda: os.killpg(0, signal.SIGINT)})
+main()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+@pytest.mark.parametrize("moment", ["before", "after_in_parent", "after_in_child"])
+def test_ctrl_c_while_the_workers_are_forked(many, old, moment):
+    words = ["build", many, "-o", "out/set", "--force", "--size=16", "--workers=2"]
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED_AT_A_FORK, *words],
+        env={**os.environ, "MOMENT": moment},
+        start_new_session=True,  # so that its group holds nothing else
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert (done.returncode, done.stderr) == (130, "Stopped.\n")
+    assert contents("out/set") == old and os.listdir("out") == ["set"]
+
+
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_a_thread_that_cannot_start_is_no_traceback(photos, old, cli, monkeypatch, allowed):
+    started, start = [], threading.Thread.start
+
+    def refusing(thread):  # a stand-in for the system's limit
+        if len(started) == allowed:
+            raise RuntimeError("can't start new thread")
+        started.append(start(thread))
+
+    monkeypatch.setattr(threading.Thread, "start", refusing)
+    monkeypatch.setattr(Steps, "fit_picture", lambda *_: time.sleep(0.05))  # so that one is too few
+    outcome = cli("build", photos, "-o out/set --force --size 8 --workers 4", status=1)
+    assert "Lower --workers" in outcome.err and contents("out/set") == old

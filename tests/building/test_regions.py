@@ -246,3 +246,74 @@ def test_equal_tiles_of_one_photo_get_a_warning():
     save(np.tile(picture(0, 32, 32), (1, 2, 1)), "d/a.png")
     result = cp.build("d", "set", STRETCH, tiles=(32, 32), tile_overlap=0)
     assert [(problem.code, problem.file) for problem in result.warnings] == [("duplicate", "a.png")]
+
+
+@pytest.mark.parametrize("photos", [1, 3])
+def test_a_mostly_blank_photo_is_decoded_at_most_three_times(monkeypatch, photos):
+    for seed in range(photos):
+        pixels = np.full((400, 400, 3), 255, np.uint8)
+        pixels[100:200, 100:200] = picture(seed, 100, 100)
+        save(pixels, f"in/{seed}.png")
+    options = {"tiles": (20, 20), "tile_overlap": 0}
+    cp.build("in", "all", STRETCH, count="all", **options)
+    decoded, pixels = [], Picture.pixels
+    monkeypatch.setattr(Picture, "pixels", lambda *args: decoded.append(1) or pixels(*args))
+    cp.build("in", "some", STRETCH, count=16, **options)
+    assert len(decoded) <= (2 if photos == 1 else 3 * photos)
+    assert regions_of("some") == regions_of("all")[:16]
+    assert_crops("some", "in")
+
+
+@pytest.mark.parametrize("size", [(60, 40), (96, 64)], ids=["smaller", "the same size"])
+def test_a_photo_that_changes_after_its_tiles_were_planned_is_skipped(size):
+    for seed in range(2):
+        save(picture(seed), f"in/{seed}.png")
+
+    def replace(done, total):
+        save(picture(9, *size), "in/1.png")
+
+    result = cp.build("in", "set", STRETCH, tiles=40, select="first", workers=1, progress=replace)
+    assert set(sources_of("set")) == {"0.png"}
+    assert [(p.file, p.code) for p in result.skipped] == [("1.png", "checksum-mismatch")]
+
+
+@pytest.mark.parametrize(
+    ("preprocessing", "tiles"),
+    [(cp.Recipe(width=640, height=640), (3, 3)), (STRETCH, (2, 1)), (np.asarray, (4, 4))],
+)
+def test_tiles_that_are_meant_as_a_grid_are_refused(photos, preprocessing, tiles):
+    with pytest.raises(cp.CalibprepError, match="not a grid"):
+        cp.build(photos, "set", preprocessing, tiles=tiles)
+
+
+@pytest.mark.parametrize(("side", "found"), [(20, ["tiny-tiles"]), (25, [])])
+def test_tiles_that_are_much_enlarged_get_a_warning(photos, side, found):
+    result = cp.build(photos, "set", cp.Recipe(width=100, height=100), tiles=side, count=2)
+    assert codes(result.warnings) == found
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("tight --box-margin 1.25 --fit crop --crop-fraction 0.8", "a margin of 1.00 is left"),
+        ("aspect --box-margin 1.5 --fit crop --crop-fraction 0.8", "a margin of 1.20 is left"),
+        ("tight --box-margin 1.25 --fit crop", "cuts the ends off"),
+        ("aspect --box-margin 1.25 --fit crop", None),
+        ("tight --box-margin 1.25 --preset torchvision --fit stretch --crop-fraction 1", None),
+        ("tight --fit crop --crop-fraction 0.8", None),
+    ],
+)
+def test_a_crop_that_eats_the_margin_is_said(cli, options, words):
+    coco([("a", 1, [30, 20, 30, 20])])
+    printed = cli("build d -o set --size 16 --boxes", options).err
+    assert words in printed if words else printed == ""
+
+
+def test_the_summary_folds_routine_skips_and_leaves_out_unwanted_classes(cli):
+    coco([("a", 1, [5, 5, 30, 30]), ("a", 1, [5, 5, 9, 9]), ("a", 1, [7, 7, 9, 9])])
+    outcome = cli("build d -o set --size 32x24 --boxes tight --category person")
+    assert outcome.err == "" and "dog" not in outcome.out
+    assert "2 tiny-box, such as a.jpg" in outcome.out and "PPM of 32x24 pixels" in outcome.out
+    assert "absent: dog" in cli("build d -o all --size 8 --boxes tight").out
+    outcome = cli("build d -o json --size 8 --boxes tight --json")
+    assert len(outcome.json["skipped"]) == 2 and len(outcome.err.splitlines()) == 1

@@ -1,1 +1,0 @@
-from calibprep.sources import is_our_set as is_our_set  # MOVED
