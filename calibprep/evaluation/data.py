@@ -218,8 +218,10 @@ class _Opener:
         validation, inventory = _examined(path, expected, self.progress)
         given = _recipe_for(inventory, fields, path)
         samples = stored_samples(inventory, path, given, self.batch_size)
-        codes = {problem.code for problem in validation.problems}
-        problems = validation.problems + [p for p in samples.warnings if p.code not in codes]
+        # Reading finds some of them again, and knows that it drops a remainder.
+        problems = [problem for problem in validation.problems if problem.code != "remainder"]
+        codes = {problem.code for problem in problems}
+        problems += [problem for problem in samples.warnings if problem.code not in codes]
         batches = self._batches(samples, path.resolve().name, problems)
         batches = replace(batches, notes=notes, set_size=len(samples))
         return _Opened(batches, samples, inventory, path)

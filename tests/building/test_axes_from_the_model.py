@@ -48,6 +48,14 @@ def test_a_second_input_is_stored_in_the_targets_layout(photos, door, shape, lay
     assert "ambiguous-axes" not in codes(result.warnings)
 
 
+def test_a_layout_that_nothing_shows_is_named_as_a_guess():
+    sample = {"image": IMAGE, "state": ones(16, 5, 8)}
+    assert "ambiguous-axes" not in codes(cp.convert([sample], "plain").warnings)
+    warnings = cp.convert([sample], "out", target="qnn").warnings
+    (guess,) = (problem for problem in warnings if problem.code == "ambiguous-axes")
+    assert "state is 16x5x8" in guess.message and "taken for NHWC" in guess.message
+
+
 @pytest.mark.parametrize("door", ["recipe", "transform", "files", "photos"])
 @pytest.mark.parametrize("shape", [[3, 16, 16], [16, 16, 3], ["h", "w", 3], [1, 16, 16]], ids=str)
 def test_an_image_with_no_batch_axis(photos, cli, door, shape):

@@ -90,6 +90,12 @@ def test_at_most_takes_whole_batches_from_all_over(photos):
     assert places == [[0, 1], [6, 7]] and seen == [(2, 4), (4, 4)]
 
 
+def test_a_remainder_is_said_once(calib):
+    batches = open_batches(load_model(classifier("m.onnx", (5, 3, 32, 32))), calib)
+    (problem,) = batches.problems
+    assert "2 images of 12 dropped" in problem.message and batches.samples == 10
+
+
 def test_flat_rows_are_read_as_the_model_takes_them():
     rows = np.random.default_rng(0).random((10, 784), "f4")
     np.save("rows.npy", rows)
