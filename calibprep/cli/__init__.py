@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from calibprep.cli import build, calibrate, compare, listings, match, quantize, terminal, validate
+from calibprep.cli import build, compare, listings, match, quantize, terminal, validate
 from calibprep.cli.options import with_groups
 from calibprep.problems import CalibprepError, CalibprepWarning, UsageError, one_of
 from calibprep.problems.wording import nearest
@@ -27,7 +27,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "report": validate.report,
     "match": match.match,
     "quantize": quantize.quantize,
-    "calibrate": calibrate.calibrate,
+    "calibrate": quantize.calibrate,
     "compare": compare.compare,
     "presets": listings.presets,
     "targets": listings.targets,

@@ -108,7 +108,7 @@ class Graph:
                 reached.update(names_read(node))
         return reached
 
-    def results(self) -> set[str]:
+    def head_tensors(self) -> set[str]:
         """The tensors that reach an output without passing a layer, such as a head's scores."""
         ends = [*self.outputs, *self.after_the_layers()]
         return self.upstream(ends, lambda node: not is_layer(node))
@@ -120,7 +120,7 @@ class Graph:
 
 
 def is_layer(node: Node) -> bool:
-    return node.op_type in LAYER_TYPES
+    return node.op_type in LAYER_TYPES and node.domain in ("", "ai.onnx")
 
 
 def names_read(node: Node) -> Iterator[str]:

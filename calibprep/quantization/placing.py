@@ -11,7 +11,7 @@ from calibprep.quantization.ranges import EVERYTHING, Range
 _BETWEEN_TYPES = MOVING_TYPES | frozenset(
     "Add AveragePool Clip Concat GlobalAveragePool LeakyRelu Mul Relu Sigmoid".split()
 )
-_FUSED_TYPES = ("Relu", "Clip")  # a range that starts at zero does their work
+CLAMPING_TYPES = ("Relu", "Clip")  # a range that starts at zero does their work
 ACTIVATION_TYPES = frozenset(
     "BatchNormalization Clip Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Mul PRelu Relu Sigmoid "
     "Softplus Tanh".split()
@@ -26,22 +26,30 @@ _GATED_RANGES = {"Sigmoid": Range(-8, math.inf), "HardSigmoid": Range(-3, math.i
 
 
 @dataclass
-class Placement:
+class QdqPlan:
     layers: set[str] = field(default_factory=set)  # the nodes whose weights are in 8 bits
     reads: set[tuple[str, str]] = field(default_factory=set)  # a node, and an input it rounds
     writes: set[str] = field(default_factory=set)  # tensors that exist only in 8 bits
     same_scale: dict[str, str] = field(default_factory=dict)  # a tensor, and whose scale it takes
 
+    @property
+    def rounded(self) -> set[str]:
+        """The tensors whose ranges are used."""
+        names = self.writes | {name for _, name in self.reads}
+        return {self.same_scale.get(name, name) for name in names}
 
-def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> Placement:
+
+def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
     """The layers, and the operators that lead from one 8-bit layer to the next.
 
     What comes before the first, after the last, or next to a float layer stays in float.
     """
-    layers = _int8_layers(graph, ranged, in_float)
+    layers = [n for n in _int8_layers(graph, ranged, in_float) if not lacks_int8_kernel(graph, n)]
 
     def can_be_int8(node: Node) -> bool:
-        if node.op_type not in _BETWEEN_TYPES or node.name in in_float or is_miscounted(node):
+        if node.op_type not in _BETWEEN_TYPES or node.name in in_float:
+            return False
+        if lacks_int8_kernel(graph, node):
             return False
         has_constant = node.op_type in ("Add", "Mul", "Concat") and not all(
             name in graph.varying for name in node.input
@@ -52,42 +60,63 @@ def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[
     before = graph.upstream((n for layer in layers for n in graph.operands(layer)), can_be_int8)
     between = [n for n in graph.nodes if can_be_int8(n) and (after & before) & set(n.output)]
     int8_nodes = {node.name for node in [*layers, *between]}
-    placement, fused = Placement({layer.name for layer in layers}), set()
+    plan, fused = QdqPlan({layer.name for layer in layers}), set()
     for node in graph.nodes:
         if node.name not in int8_nodes or node.name in fused:
             continue
-        placement.reads |= {(node.name, name) for name in graph.operands(node)}
+        plan.reads |= {(node.name, name) for name in graph.operands(node)}
         if node.op_type in MOVING_TYPES:
-            source = placement.same_scale.get(node.input[0], node.input[0])
-            placement.same_scale |= dict.fromkeys(node.output, source)
-            placement.writes.update(node.output)
+            source = plan.same_scale.get(node.input[0], node.input[0])
+            plan.same_scale |= dict.fromkeys(node.output, source)
+            plan.writes.update(node.output)
             continue
         result = node.output[0]
         reader = graph.only_reader(result)
-        if reader and reader.op_type in _FUSED_TYPES and can_be_int8(reader):
+        if reader and reader.op_type in CLAMPING_TYPES and can_be_int8(reader):
             fused.add(reader.name)
             result = reader.output[0]
         # A matrix product can give float results, which keeps class scores from ending in ties.
         gives_float = node.op_type in ("Gemm", "MatMul") and result not in before
         if not gives_float:
-            placement.writes.add(result)
-    return placement
+            plan.writes.add(result)
+    return plan
 
 
-def is_miscounted(node: Node) -> bool:
-    """ONNX Runtime's 8-bit average pool also counts what `ceil_mode` adds beyond the padding."""
-    return node.op_type == "AveragePool" and all(
-        attribute(node, name, 0) for name in ("ceil_mode", "count_include_pad")
-    )
+def lacks_int8_kernel(graph: Graph, node: Node) -> bool:
+    """Whether ONNX Runtime would run this node in float after all, refuse it, or get it wrong."""
+    if node.op_type == "AveragePool":
+        # Its 8-bit kernel also counts what `ceil_mode` adds beyond the padding.
+        overhangs = attribute(node, "ceil_mode", 0) and attribute(node, "count_include_pad", 0)
+        return bool(overhangs or attribute(node, "dilations", None))
+    if node.op_type == "Resize":
+        return bool(attribute(node, "mode", b"nearest") == b"cubic")
+    if node.op_type in ("Conv", "Gemm"):
+        return not is_plain(graph, node)
+    return bool(node.op_type == "ConvTranspose")
 
 
-def for_tensorrt(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> Placement:
-    """The layers' inputs, and each residual input, so that the sum is fused into its layer."""
-    layers = _int8_layers(graph, ranged, in_float)
-    placement = Placement({layer.name for layer in layers})
-    placement.reads = {(layer.name, name) for layer in layers for name in graph.operands(layer)}
+def is_plain(graph: Graph, layer: Node) -> bool:
+    """Whether it adds at most one constant to each channel of its products, and scales nothing."""
+    if attribute(layer, "alpha", 1) != 1 or attribute(layer, "beta", 1) != 1:
+        return False
+    return all(is_bias(graph, name) for name in layer.input[2:] if name)
+
+
+def is_bias(graph: Graph, name: str) -> bool:
+    """A constant that varies along its last axis at most."""
+    return name in graph.weights and math.prod(graph.weights[name].dims[:-1]) == 1
+
+
+def for_tensorrt(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
+    """The layers' inputs, and each residual input, so that the sum is fused into its layer.
+
+    A ConvTranspose is built in float all the same, or refused by TensorRT 8.4.
+    """
+    layers = [n for n in _int8_layers(graph, ranged, in_float) if n.op_type != "ConvTranspose"]
+    plan = QdqPlan({layer.name for layer in layers})
+    plan.reads = {(layer.name, name) for layer in layers for name in graph.operands(layer)}
     fusable = graph.downstream(
-        (layer.output[0] for layer in layers if layer.op_type.startswith("Conv")),
+        (layer.output[0] for layer in layers if layer.op_type == "Conv"),
         lambda node: node.op_type in ACTIVATION_TYPES,
     )
     depths = dict.fromkeys(graph.varying, 0)  # the most layers that lie before each tensor
@@ -98,25 +127,24 @@ def for_tensorrt(graph: Graph, ranged: Collection[str], in_float: Collection[str
         if node.op_type == "Add" and len(set(operands)) == 2 and node.name not in in_float:
             residual, main = sorted(operands, key=depths.__getitem__)
             if main in fusable and residual in ranged:
-                placement.reads.add((node.name, residual))
-    return placement
+                plan.reads.add((node.name, residual))
+    return plan
 
 
-def for_cache(graph: Graph, entries: Collection[str]) -> Placement:
-    """What TensorRT may do with a cache: round each layer's inputs and result, and each sum's."""
+def for_cache(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
+    """The worst that TensorRT may do with a cache: round all the tensors of each layer and sum.
+
+    An engine does better where it fuses a layer with what follows, but which it fuses is its own
+    choice.
+    """
+    entries = set(ranged) - entries_left_out(graph, in_float)
     layers = _int8_layers(graph, entries, in_float=())
-    placement = Placement({layer.name for layer in layers})
-    sums = [node for node in graph.nodes if node.op_type == "Add"]
-    results = graph.after_the_layers()
-    for node in [*layers, *sums]:
-        operands = graph.operands(node)
-        if all(name in entries for name in operands) and node.output[0] in entries:
-            placement.reads |= {(node.name, name) for name in operands if name not in results}
-    for layer in layers:
-        reader = graph.only_reader(layer.output[0])
-        if not (reader and reader.op_type in _FUSED_TYPES) and layer.output[0] not in results:
-            placement.writes.add(layer.output[0])
-    return placement
+    sums = [n for n in graph.nodes if n.op_type == "Add" and {*n.input, *n.output} <= entries]
+    return QdqPlan(
+        layers={layer.name for layer in layers},
+        reads={(node.name, name) for node in [*layers, *sums] for name in graph.operands(node)},
+        writes={node.output[0] for node in [*layers, *sums]},
+    )
 
 
 def entries_left_out(graph: Graph, in_float: Collection[str]) -> set[str]:
@@ -145,17 +173,36 @@ def softmax_readers(graph: Graph) -> list[str]:
     return [layer.name for layer in graph.layers if layer.input[0] in moved]
 
 
+def decoding_tensors(graph: Graph) -> set[str]:
+    """Those that a head makes of its last layers' results, as it turns them into boxes."""
+    weighing = softmax_readers(graph)
+    layers = [layer for layer in graph.layers if layer.name not in weighing]
+    used = graph.upstream((n for layer in layers for n in graph.operands(layer)), lambda node: True)
+    return graph.varying.keys() - used - {layer.output[0] for layer in layers}
+
+
 def useful_range(graph: Graph, name: str) -> Range:
     """The values of a tensor that the activation after it tells apart."""
     if name in graph.outputs:
         return EVERYTHING
     readers = graph.readers(name)
+    if len(readers) == 1 and readers[0].op_type == "Clip" and readers[0].input[0] == name:
+        return _limits_of_clip(graph, readers[0])
     for gate in readers:
         product = graph.only_reader(gate.output[0])
         if gate.op_type in _GATED_RANGES and product and readers == [gate, product]:
             is_swish = product.op_type == "Mul" and _reaches_zero_by_minus_three(gate)
             return _GATED_RANGES[gate.op_type] if is_swish else EVERYTHING
     return _USEFUL_RANGES.get(frozenset(reader.op_type for reader in readers), EVERYTHING)
+
+
+def _limits_of_clip(graph: Graph, clip: Node) -> Range:
+    """They are attributes up to opset 10, and then inputs. A range must hold zero."""
+    limits = [attribute(clip, "min", -math.inf), attribute(clip, "max", math.inf)]
+    for side, name in enumerate(clip.input[1:]):
+        if name in graph.weights:
+            limits[side] = graph.constant(name).item()
+    return Range(min(limits[0], 0.0), max(limits[1], 0.0))
 
 
 def _reaches_zero_by_minus_three(gate: Node) -> bool:

@@ -5,57 +5,54 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.models.graph import (
-    MOVING_TYPES,
-    Graph,
-    Node,
-    attribute,
-    copy_of,
-    is_layer,
-    onnx,
-)
-from calibprep.quantization.placing import Placement, is_miscounted
+from calibprep.models.graph import Graph, Node, attribute, copy_of, is_layer, onnx
+from calibprep.quantization import placing
 from calibprep.quantization.preparing import drop_unused
 from calibprep.quantization.ranges import LEVELS, Range
+from calibprep.quantization.schemes import Scheme
 from calibprep.system.arrays import Array
 
 _MOST_BIAS_STEPS = 2**30  # half of int32, which leaves room for the sum of the products
+_LEAST_SCALE = 1e-30
 
 
-class Scheme(NamedTuple):
-    """TensorRT's scheme is symmetric int8 with float biases. ONNX Runtime's is uint8 and int32."""
-
-    is_tensorrt: bool
-    weight_bits: int = 8
+class _Bias(NamedTuple):
+    adder: Node  # the layer, or the Add after a MatMul
+    place: int  # among the adder's inputs
+    values: Array  # one for each channel
 
 
 def with_qdq(
     graph: Graph,
-    placement: Placement,
-    ranges: Mapping[str, Range],
-    dtypes: Mapping[str, Any],
     scheme: Scheme,
+    plan: placing.QdqPlan,
+    ranges: Mapping[str, Range],
+    input_means: Mapping[str, Array],
 ) -> Any:
-    return _Writer(graph, placement, ranges, dtypes, scheme).written()
+    """The layers in `input_means` get their biases corrected for the rounding of their weights."""
+    return _Writer(graph, scheme, plan, ranges, input_means).written()
 
 
 class _Writer:
     def __init__(
         self,
         graph: Graph,
-        placement: Placement,
-        ranges: Mapping[str, Range],
-        dtypes: Mapping[str, Any],
         scheme: Scheme,
+        plan: placing.QdqPlan,
+        ranges: Mapping[str, Range],
+        input_means: Mapping[str, Array],
     ) -> None:
-        self._graph, self._placement, self._scheme = graph, placement, scheme
-        self._ranges, self._dtypes = ranges, dtypes
+        self._graph, self._scheme, self._plan = graph, scheme, plan
+        self._ranges, self._input_means = ranges, input_means
         self._model = copy_of(graph.model)
         self._taken = {*graph.weights, *graph.varying, *(node.name for node in graph.nodes)}
         self._taken.update(name for node in graph.inner_nodes for name in node.output)
         self._rounded: dict[str, str] = {}  # a tensor, and its name after a Q/DQ pair
-        self._biases: dict[tuple[str, str], str] = {}  # a node and its bias, and the int32 one
-        self._dequantized = graph.downstream(placement.writes, lambda n: n.op_type in MOVING_TYPES)
+        self._biases: dict[str, tuple[int, str]] = {}  # a node, and its new bias's place and name
+        # A runtime may optimise away any node with one operand, as it merges a Pad into a Conv.
+        self._dequantized = graph.downstream(
+            plan.writes, lambda node: len(graph.operands(node)) == 1 and not is_layer(node)
+        )
 
     def written(self) -> Any:
         del self._model.graph.node[:]
@@ -67,31 +64,38 @@ class _Writer:
         return self._model
 
     def _write(self, node: Node) -> None:
-        needs_guard = (is_layer(node) or is_miscounted(node)) and not self._scheme.is_tensorrt
-        if node.name in self._placement.layers:
+        if node.name in self._plan.layers:
             self._quantize_weights(node)
-        elif needs_guard and node.input[0] in self._dequantized:
-            # ONNX Runtime quantizes a float layer by itself when it finds it between a DQ and a
-            # Q node. A sum of one term changes no value, and is not optimised away as Identity is.
-            node.input[0] = self._add("Sum", [node.input[0]], f"{node.name}_keeps_float")
-        node.input[:] = [self._biases.get((node.name, name), name) for name in node.input]
+        elif self._needs_guard(node):
+            # A Clip without limits changes no value, and is not optimised away as Identity is.
+            node.input[0] = self._add("Clip", [node.input[0]], f"{node.name}_keeps_float")
+        if node.name in self._biases:
+            place, name = self._biases[node.name]
+            node.input[:] = [*node.input[:place], name, *node.input[place + 1 :]]
         for index, name in enumerate(node.input):
-            if (node.name, name) in self._placement.reads:
+            if (node.name, name) in self._plan.reads:
                 if name not in self._rounded:
                     self._rounded[name] = self._add_pair(name, name, None)
                 node.input[index] = self._rounded[name]
         # The rounded tensor takes the name, so that every reader and output gets it.
-        renamed = {n: self._new(f"{n}_exact") for n in node.output if n in self._placement.writes}
+        renamed = {n: self._new(f"{n}_exact") for n in node.output if n in self._plan.writes}
         node.output[:] = [renamed.get(name, name) for name in node.output]
         self._model.graph.node.append(node)
         for name, exact in renamed.items():
             self._rounded[name] = self._add_pair(name, exact, name)
 
+    def _needs_guard(self, node: Node) -> bool:
+        """ONNX Runtime quantizes a node by itself when it finds it between a DQ and a Q node."""
+        if self._scheme.weights != "integers":
+            return False
+        must_stay_float = is_layer(node) or placing.lacks_int8_kernel(self._graph, node)
+        return must_stay_float and node.input[0] in self._dequantized
+
     def _scale_and_zero(self, name: str) -> tuple[Array, Array]:
-        span = self._ranges[self._placement.same_scale.get(name, name)]
-        if self._scheme.is_tensorrt:
-            return _storable(span.magnitude / LEVELS, self._dtypes[name]), np.array(0, np.int8)
-        scale = _storable((span.high - span.low) / 255, self._dtypes[name])
+        span = self._ranges[self._plan.same_scale.get(name, name)]
+        if self._scheme.is_symmetric:
+            return _storable(span.magnitude / LEVELS), np.array(0, np.int8)
+        scale = _storable((span.high - span.low) / 255)
         return scale, np.array(min(255, round(-span.low / float(scale))), np.uint8)
 
     def _add_pair(self, name: str, source: str, result: str | None) -> str:
@@ -100,51 +104,64 @@ class _Writer:
         return self._add("DequantizeLinear", [steps, *terms], f"{name}_dequantized", result)
 
     def _quantize_weights(self, layer: Node) -> None:
-        name = layer.input[1]
-        weight = self._graph.constant(name)
+        weight = self._graph.constant(layer.input[1])
         axis = _channel_axis(layer, weight)
         others = tuple(n for n in range(weight.ndim) if n != axis)
         levels = 2 ** (self._scheme.weight_bits - 1) - 1
-        scales = np.abs(weight.astype(np.float32)).max(axis=others) / levels
-        adder, bias_name = self._integer_bias(layer, scales)
-        bias = self._graph.constant(bias_name) if bias_name else None
+        scales = np.abs(weight).max(axis=others) / levels
+        bias = None if axis is None else self._bias_of(layer, len(scales))
         input_scale = self._scale_and_zero(layer.input[0])[0]
-        if bias is not None:  # a channel with almost no weights must hold its bias
-            scales = np.maximum(scales, np.abs(bias) / input_scale / _MOST_BIAS_STEPS)
-        scales = _storable(scales, weight.dtype)
-        terms = self._store_terms(name, scales, np.zeros(scales.shape, np.int8))
-        per_channel: dict[str, Any] = {} if axis is None else {"axis": axis}
-        if self._scheme.is_tensorrt:  # it wants the float weights, behind a pair of their own
-            steps = self._add("QuantizeLinear", [name, *terms], f"{name}_quantized", **per_channel)
-        else:
-            exact = weight / np.expand_dims(scales, others).astype(np.float32)
-            rounded = exact.round().clip(-levels, levels).astype(np.int8)
-            steps = self._store(f"{name}_quantized", rounded)
-        inputs = [steps, *terms]
-        layer.input[1] = self._add("DequantizeLinear", inputs, f"{name}_dequantized", **per_channel)
-        if bias is not None:
-            bias_scales = _storable(scales * input_scale, bias.dtype)
-            self._biases[adder.name, bias_name] = self._add_bias(bias_name, bias, bias_scales)
+        if bias and self._scheme.weights == "integers":
+            # A channel with almost no weights must hold its bias.
+            scales = np.maximum(scales, np.abs(bias.values) / input_scale / _MOST_BIAS_STEPS)
+        scales = _storable(scales)
+        steps = (weight / np.expand_dims(scales, others)).round().clip(-levels, levels)
+        rounded = steps * np.expand_dims(scales, others)
+        if self._scheme.weights == "rounded":
+            layer.input[1] = self._store(f"{layer.input[1]}_rounded", rounded)
+            return
+        layer.input[1] = self._add_weight(layer.input[1], steps, scales, axis)
+        if bias:
+            values = bias.values
+            if layer.name in self._input_means:
+                values = values - _response(layer, rounded - weight, self._input_means[layer.name])
+            name = self._add_bias(f"{layer.name}_bias", values, _storable(scales * input_scale))
+            self._biases[bias.adder.name] = bias.place, name
 
-    def _integer_bias(self, layer: Node, scales: Array) -> tuple[Node, str]:
-        """The node that adds the layer's bias, and the bias's name if it is to be stored as int32.
+    def _bias_of(self, layer: Node, channels: int) -> _Bias | None:
+        """A Conv or a Gemm without a bias can be given one.
 
         ONNX Runtime merges a MatMul with the Add after it, and runs both in float unless that
         bias is int32 too.
         """
-        adder, names = layer, layer.input[2:]
-        reader = self._graph.only_reader(layer.output[0])
-        if layer.op_type == "MatMul" and reader and reader.op_type == "Add":
-            adder, names = reader, reader.input
-        for name in names:
-            if name in self._graph.weights and not self._scheme.is_tensorrt:
-                bias = self._graph.constant(name)
-                if bias.ndim == 1 and bias.shape == scales.shape:
-                    return adder, name
-        return adder, ""
+        graph = self._graph
+        if layer.op_type == "MatMul":
+            adder = graph.only_reader(layer.output[0])
+            if not adder or adder.op_type != "Add":
+                return None
+            place = 1 - list(adder.input).index(layer.output[0])
+            stored = graph.weights.get(adder.input[place])
+            if stored is None or list(stored.dims) != [channels]:
+                return None
+            return _Bias(adder, place, graph.constant(stored.name))
+        if layer.op_type == "ConvTranspose" or not placing.is_plain(graph, layer):
+            return None
+        given = [graph.constant(name).reshape(-1) for name in layer.input[2:] if name]
+        return _Bias(layer, 2, sum(given, np.zeros(channels, np.float32)))
 
-    def _add_bias(self, name: str, bias: Array, scales: Array) -> str:
-        steps = self._store(f"{name}_quantized", (bias / scales).round().astype(np.int32))
+    def _add_weight(self, name: str, steps: Array, scales: Array, axis: int | None) -> str:
+        terms = self._store_terms(name, scales, np.zeros(scales.shape, np.int8))
+        per_channel: dict[str, Any] = {} if axis is None else {"axis": axis}
+        if self._scheme.weights == "integers":
+            stored = self._store(f"{name}_quantized", steps.astype(np.int8))
+        else:
+            stored = self._add("QuantizeLinear", [name, *terms], f"{name}_quantized", **per_channel)
+        return self._add("DequantizeLinear", [stored, *terms], f"{name}_dequantized", **per_channel)
+
+    def _add_bias(self, name: str, values: Array, scales: Array) -> str:
+        if self._scheme.weights != "integers":
+            return self._store(name, values)
+        steps = self._store(f"{name}_quantized", (values / scales).round().astype(np.int32))
         terms = self._store_terms(name, scales, np.zeros(scales.shape, np.int32))
         return self._add("DequantizeLinear", [steps, *terms], f"{name}_dequantized", axis=0)
 
@@ -181,7 +198,15 @@ def _channel_axis(layer: Node, weight: Array) -> int | None:
     return 1 if layer.op_type == "ConvTranspose" else 0
 
 
-def _storable(scales: Any, dtype: Any) -> Array:
-    """No scale may be zero, in its own type or when multiplied by another."""
-    least = max(float(np.finfo(dtype).smallest_subnormal), 1e-30)
-    return np.asarray(np.maximum(scales, least), dtype)
+def _response(layer: Node, weight: Array, means: Array) -> Array:
+    """What the layer gives, with these weights, for an input whose channels have these values."""
+    if layer.op_type != "Conv":
+        return np.asarray(weight @ means if attribute(layer, "transB", 0) else means @ weight)
+    groups = attribute(layer, "group", 1)
+    sums = weight.reshape(groups, len(weight) // groups, weight.shape[1], -1).sum(axis=3)
+    return np.asarray((sums * means.reshape(groups, 1, -1)).sum(axis=2).reshape(-1))
+
+
+def _storable(scales: Any) -> Array:
+    """No scale may be zero, alone or when multiplied by another."""
+    return np.asarray(np.maximum(scales, _LEAST_SCALE), np.float32)

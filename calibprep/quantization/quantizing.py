@@ -1,33 +1,22 @@
-"""`quantize`: from a float ONNX model and a set to a model with Q/DQ nodes."""
+"""`quantize`: from a float ONNX model and samples to a model with Q/DQ nodes."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from calibprep.evaluation.signal import Comparison, worst_db
-from calibprep.evaluation.verdict import verdict_of
-from calibprep.models.graph import Graph
+from calibprep.evaluation.judge import Judgement
+from calibprep.evaluation.signal import OutputFigures, worst_db
 from calibprep.models.model import load_model
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
-from calibprep.quantization import placing
-from calibprep.quantization.float_layers import checked_count, excluded_nodes
-from calibprep.quantization.observing import Observed, observe
-from calibprep.quantization.preparing import prepared
-from calibprep.quantization.qdq import Scheme
-from calibprep.quantization.ranges import Range, clipped_range
-from calibprep.quantization.samples import open_samples
-from calibprep.quantization.study import Figures, Study, check_output, verdict_problems
-from calibprep.quantization.widening import widened
+from calibprep.quantization import pipeline, schemes
+from calibprep.quantization.pipeline import Figures, QuantizeOptions
 from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
 from calibprep.targets import trtexec
 
-METHODS = ("minmax", "percentile", "entropy", "squared-error")
-TARGETS = ("onnxruntime", "tensorrt")
+TARGETS = {"onnxruntime": schemes.ONNXRUNTIME, "tensorrt": schemes.TENSORRT}
 
 _NOTICEABLE_DB = 1.0
 
@@ -42,7 +31,7 @@ class Quantized(Figures):
     trtexec: the command that builds the engine, for each range of TensorRT's versions.
     """
 
-    outputs_here: Comparison
+    outputs_here: dict[str, OutputFigures]
     float_ms: float | None
     int8_ms: float | None
     float_bytes: int
@@ -63,7 +52,7 @@ class Quantized(Figures):
 
 def quantize(
     model: StrPath,
-    set: StrPath,
+    set: Any,
     output: StrPath,
     *,
     target: str = "onnxruntime",
@@ -74,113 +63,99 @@ def quantize(
     check: Any = None,
     recipe: Any = None,
     transform: Any = None,
+    count: int | str | None = None,
+    split: str | None = None,
+    task: str | None = None,
+    decode: Any = None,
     progress: Progress | None = None,
 ) -> Quantized:
     """Write an INT8 model with Q/DQ nodes, and say whether it has kept its accuracy.
 
     Args:
         model: The float ONNX file, which is not changed.
-        set: The calibration set. It is validated first, and an error in it is a DataError.
+        set: A calibration set, which is validated first: an error in it is a DataError. Or any
+            source of photos, of which some calibrate and others check.
         output: The ONNX file to write.
         target: "onnxruntime", or "tensorrt" for symmetric int8 in the places that it wants.
         method: How ranges are found: "squared-error", "minmax", "percentile" or "entropy".
         float_layers: How many fragile layers stay in float, or "auto" to measure that.
         exclude: Names of further nodes that stay in float, or patterns such as "/head/*".
         weight_bits: 8, or 7 for x86 processors without VNNI.
-        check: A source of other images, on which INT8 is compared with float.
-        recipe: The values for a set that holds plain pixels or was made elsewhere.
-        transform: The transform that made the set, which `check` needs again.
+        check: Other photos, or a set of them, on which INT8 is compared with float. If they have
+            labels, the result has the points lost.
+        recipe: The preprocessing of photos, or of a set of plain pixels or from elsewhere.
+        transform: Your own preprocessing of photos. `check` needs the one that made the set.
+        count, split: Which photos are taken from a source.
+        task, decode: How outputs become answers, as for `compare`.
         progress: Called with the samples done and the samples in all, for each long step.
 
     Returns:
         The figures. The model is written whatever the verdict, so look at that.
 
     Example:
-        >>> result = cp.quantize("model.onnx", "calib/", "int8.onnx", check="photos/")
+        >>> result = cp.quantize("model.onnx", "photos/", "int8.onnx", recipe=recipe)
         >>> result.verdict, result.int8_ms / result.float_ms
         ('sound', 0.55)
     """
     model, output = load_model(model), checked_path("the output", output)
-    one_of("--method", method, METHODS)
-    scheme, count = _scheme(target, weight_bits), checked_count(float_layers)
-    original = model.float_graph()
-    excluded = excluded_nodes(original, exclude) + placing.softmax_readers(original)
-    samples = open_samples(model, set, recipe, progress, check, transform)
-    check_output(output, [*model.files, *samples.files], "int8.onnx")
-    with onnx_runtime.running(model):
-        graph = prepared(original, model, samples.feeds.feed(0))
-        excluded = _successors(original, graph, excluded)
-        if not scheme.is_tensorrt:
-            graph = widened(graph)
-        observed = observe(graph, samples.feeds)
-        ranges = ranges_for(graph, observed, method, scheme)
-        place = placing.for_tensorrt if scheme.is_tensorrt else placing.for_onnxruntime
-        study = Study(graph, observed, ranges, scheme, partial(place, graph, ranges))
-        in_float = study.with_fragile_layers(excluded, count, samples)
-        quantized = study.quantized(in_float)
-        figures = study.figures(quantized, in_float, samples, method)
-        here, float_ms, int8_ms = figures.outputs, None, None
-        if not scheme.is_tensorrt:
-            here = study.compare(quantized, samples.checked, with_saturation=True)
-            first = next(iter(samples.checked))
-            float_ms, int8_ms = onnx_runtime.milliseconds([original.model, quantized], first)
+    scheme = _scheme(target, weight_bits)
+    options = QuantizeOptions(
+        method=method,
+        float_layers=float_layers,
+        exclude=exclude,
+        check=check,
+        recipe=recipe,
+        transform=transform,
+        count=count,
+        split=split,
+        task=task,
+        decode=decode,
+        progress=progress,
+    )
+    outcome = pipeline.run(model, set, output, scheme, options)
+    figures, quantized, judge = outcome.figures, outcome.quantized, outcome.judge
+    here, float_ms, int8_ms, commands = outcome.judgement, None, None, {}
+    if target == "tensorrt":
+        shapes = trtexec.dynamic_shapes(model.graph, outcome.quantizer.observed.shapes)
+        commands = trtexec.commands_for_qdq(output, shapes)
+    else:
+        with onnx_runtime.running(model):
+            here = judge.judge(onnx_runtime.Session(quantized), labelled=False)
+            first = judge.batches[0].feed
+            float_ms, int8_ms = onnx_runtime.milliseconds([model.graph.model, quantized], first)
     content = quantized.SerializeToString()
     write_whole(output, content)
-    saturation = _saturation_problems(figures.outputs, here, output)
-    problems = [*figures.problems, *saturation, *verdict_problems(figures, output)]
-    shapes = trtexec.dynamic_shapes(graph, observed.shapes)
+    problems = figures.problems + _saturation_problems(outcome.judgement, here, output)
     return Quantized(
         **vars(replace(figures, problems=problems)),
-        outputs_here=here,
+        outputs_here=here.outputs,
         float_ms=float_ms,
         int8_ms=int8_ms,
-        float_bytes=sum(map(os.path.getsize, model.files)),
+        float_bytes=model.nbytes,
         int8_bytes=len(content),
-        trtexec=trtexec.commands_for_qdq(output, shapes) if scheme.is_tensorrt else {},
+        trtexec=commands,
     )
 
 
-def _scheme(target: str, weight_bits: int) -> Scheme:
-    is_tensorrt = one_of("--for", target, TARGETS) == "tensorrt"
+def _scheme(target: str, weight_bits: int) -> schemes.Scheme:
+    scheme = TARGETS[one_of("--for", target, TARGETS)]
     if weight_bits not in (7, 8):
         raise UsageError(f"--weight-bits is {weight_bits!r}, expected 8 or 7")
-    if is_tensorrt and weight_bits == 7:
+    if target == "tensorrt" and weight_bits == 7:
         hint = "Leave it out: a GPU does not saturate 8-bit weights."
         raise UsageError("--weight-bits 7 is for x86 processors, not for TensorRT", hint)
-    return Scheme(is_tensorrt, weight_bits)
+    return scheme._replace(weight_bits=weight_bits)
 
 
-def _successors(original: Graph, graph: Graph, names: list[str]) -> list[str]:
-    """These nodes, and those that now give their results, as a Conv does for its batch norm."""
-    results = [result for node in original.nodes if node.name in names for result in node.output]
-    return names + [graph.producers[name].name for name in results if name in graph.producers]
-
-
-def ranges_for(graph: Graph, observed: Observed, method: str, scheme: Scheme) -> dict[str, Range]:
-    # The rare large values of a model's results are its answers.
-    unclipped = graph.results()
-    if method == "squared-error":  # a transformer also keeps much of what it knows in outliers
-        unclipped |= {layer.input[0] for layer in graph.layers if layer.op_type == "MatMul"}
-    return {
-        name: clipped_range(
-            histogram,
-            "minmax" if name in unclipped else method,
-            scheme.is_tensorrt,
-            placing.useful_range(graph, name),
-        )
-        for name, histogram in observed.histograms.items()
-    }
-
-
-def _saturation_problems(exact: Comparison, here: Comparison, output: Path) -> list[Problem]:
-    pairs = [(exact[name].sqnr_db, here[name].sqnr_db) for name in exact]
-    pairs.append((worst_db(exact), worst_db(here)))
+def _saturation_problems(exact: Judgement, here: Judgement, output: Path) -> list[Problem]:
+    pairs = [(exact.outputs[name].sqnr_db, here.outputs[name].sqnr_db) for name in exact.outputs]
+    pairs.append((worst_db(exact.outputs), worst_db(here.outputs)))
     loss = max((a - b for a, b in pairs if a is not None and b is not None), default=0.0)
     if loss < _NOTICEABLE_DB:
         return []
     message = (
         f"loses another {loss:.1f} dB on this processor, which saturates sums of 8-bit weights. "
-        f"That is not quantization error. With it, the verdict is '{verdict_of(here)}'"
+        f"That is not quantization error. With it, the verdict is '{here.verdict}'"
     )
     hint = "If the model is to run on x86 without VNNI, as here, add --weight-bits 7."
     return [warning("weights-saturate", str(output), message, hint)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+METHODS = ("minmax", "percentile", "entropy", "squared-error")
 BINS = 2048  # on each side of zero
 LEVELS = 127  # of symmetric int8, on each side of zero
 PERCENTILE = 99.999
@@ -45,13 +46,17 @@ class Histogram:
         self.counts = np.zeros(2 * BINS, np.int64)
 
     def add(self, values: NDArray[Any]) -> None:
-        flat = values.reshape(-1)
+        self.counts += self.counts_of(values)
+
+    def counts_of(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        flat, counts = values.reshape(-1), np.zeros_like(self.counts)
         for start in range(0, flat.size, _CHUNK):
             places = np.divide(flat[start : start + _CHUNK], self.bin_width, dtype=np.float32)
             places += BINS
             found = np.bincount(places.astype(np.uint16), minlength=2 * BINS)
-            self.counts += found[: 2 * BINS]
-            self.counts[-1] += found[2 * BINS :].sum()  # the top itself belongs to the last bin
+            counts += found[: 2 * BINS]
+            counts[-1] += found[2 * BINS :].sum()  # the top itself belongs to the last bin
+        return counts
 
     def magnitudes(self) -> Floats:
         """The counts without their signs, from zero upward."""
@@ -116,8 +121,12 @@ def _least_squared_error(histogram: Histogram, span: Range, is_symmetric: bool) 
     shares = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
 
     def clipping_error(counts: NDArray[Any], end: float, limits: Floats) -> Floats:
-        excess = (np.minimum(centres, end) - limits[:, None]).clip(min=0)
-        return np.asarray((excess**2 * counts).sum(axis=1))
+        """For each limit, the sum of (value - limit) ** 2 over the values beyond it."""
+        values = np.minimum(centres, end)
+        first_beyond = np.searchsorted(values, limits, side="right")
+        sums = (_running(counts * values**power) for power in (0, 1, 2))
+        number, total, squares = (running[-1] - running[first_beyond] for running in sums)
+        return np.asarray(squares - 2 * limits * total + limits**2 * number)
 
     below, above = histogram.counts[:BINS][::-1], histogram.counts[BINS:]
     rounded = below.sum() + above[1:].sum()  # zero is exact

@@ -1,4 +1,4 @@
-"""A validated set as feeds for one model. No other file here knows of sets, streams or sources."""
+"""MOVED to evaluation/data.py."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from calibprep.evaluation.batches import Batch
 from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warning
 from calibprep.recipes.fields import PartialRecipe, parsed, without
@@ -54,6 +55,12 @@ class Batches:
             yield self.feed(number)
             if self.progress:
                 self.progress((number + 1) * self.size, self.count * self.size)
+
+    def __getitem__(self, number: int) -> Batch:
+        return Batch(self.feed(number), [])
+
+    def feeds(self) -> Iterator[Feed]:
+        return iter(self)
 
     def at_most(self, samples: int) -> "Batches":
         """Spread evenly, since a set that was made elsewhere may be sorted."""

@@ -1,29 +1,26 @@
-"""`calibrate`: from a float ONNX model and a set to a TensorRT calibration cache."""
+"""`calibrate`: from a float ONNX model and samples to a TensorRT calibration cache."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from calibprep.models.graph import Graph
 from calibprep.models.model import load_model
-from calibprep.problems import StrPath, UsageError, checked_path, one_of
-from calibprep.quantization import placing
-from calibprep.quantization.float_layers import checked_count, excluded_nodes
-from calibprep.quantization.observing import Observed, observe
+from calibprep.problems import StrPath, UsageError, checked_path
+from calibprep.quantization import pipeline
+from calibprep.quantization.observing import Observed
+from calibprep.quantization.pipeline import Figures, QuantizeOptions
 from calibprep.quantization.preparing import prepared
-from calibprep.quantization.qdq import Scheme
-from calibprep.quantization.ranges import LEVELS, Range, clipped_range
-from calibprep.quantization.samples import open_samples
-from calibprep.quantization.study import Figures, Study, check_output, verdict_problems
-from calibprep.runtimes import onnx_runtime
+from calibprep.quantization.qdq import with_qdq
+from calibprep.quantization.quantizer import ranges_for
+from calibprep.quantization.ranges import LEVELS, Range
+from calibprep.quantization.schemes import CACHE
 from calibprep.system.files import checksum, write_whole
 from calibprep.system.workers import Progress
-from calibprep.targets import trtexec
+from calibprep.targets import deepstream, trtexec
 from calibprep.tensorrt.cache import new_cache
 from calibprep.tensorrt.cache_record import Record, model_checksum, write_record
 from calibprep.tensorrt.mixed_outputs import mixed_output_problems
-
-METHODS = ("entropy", "percentile", "minmax")
 
 
 @dataclass(frozen=True)
@@ -42,31 +39,33 @@ class Calibrated(Figures):
 
 def calibrate(
     model: StrPath,
-    set: StrPath,
+    set: Any,
     output: StrPath,
     *,
     tensorrt: str | int | None = None,
-    method: str = "entropy",
+    method: str = "squared-error",
     float_layers: int | str = "auto",
     exclude: str | Iterable[str] = (),
     check: Any = None,
     recipe: Any = None,
     transform: Any = None,
+    count: int | str | None = None,
+    split: str | None = None,
+    task: str | None = None,
+    decode: Any = None,
     progress: Progress | None = None,
 ) -> Calibrated:
     """Write a calibration cache for `trtexec --calib` or DeepStream, with no TensorRT and no GPU.
 
     Args:
         model: The very ONNX file that will go to the device. It is not changed.
-        set: The calibration set. It is validated first, and an error in it is a DataError.
+        set: A calibration set, or any source of photos, as for `quantize`.
         output: The cache to write. Its record is written beside it, as NAME.calibprep.json.
         tensorrt: The version that will read the cache, such as "8.5.2" or 8502. It is required.
-        method: How ranges are found: "entropy", "percentile" or "minmax".
+        method: How ranges are found: "squared-error", "minmax", "percentile" or "entropy".
         float_layers: How many fragile layers stay in float, or "auto" to measure that.
         exclude: Names of further nodes that stay in float, or patterns such as "/head/*".
-        check: A source of other images, on which the simulation is compared with float.
-        recipe: The values for a set that holds plain pixels or was made elsewhere.
-        transform: The transform that made the set, which `check` needs again.
+        check, recipe, transform, count, split, task, decode: As for `quantize`.
         progress: Called with the samples done and the samples in all, for each long step.
 
     Returns:
@@ -79,68 +78,61 @@ def calibrate(
         'trtexec --onnx=model.onnx --int8 --fp16 --calib=model.cache --saveEngine=model.engine'
     """
     model, output = load_model(model), checked_path("the output", output)
-    version, count = trtexec.version_number(tensorrt), checked_count(float_layers)
-    one_of("--method", method, METHODS)
-    graph = model.float_graph()
-    excluded = excluded_nodes(graph, exclude)
-    samples = open_samples(model, set, recipe, progress, check, transform)
-    check_output(output, [*model.files, *samples.files], "model.cache")
-    with onnx_runtime.running(model):
-        simulated = prepared(graph, model)
-        observed = observe(graph, samples.feeds)
-        ranges = _without_flat_tails(graph, cache_ranges(graph, observed, method))
-
-        def entries(in_float: list[str]) -> dict[str, float]:
-            left_out = placing.entries_left_out(graph, in_float)
-            return {n: span.magnitude / LEVELS for n, span in ranges.items() if n not in left_out}
-
-        def place(in_float: list[str]) -> placing.Placement:
-            return placing.for_cache(simulated, entries(in_float))
-
-        study = Study(simulated, observed, ranges, Scheme(is_tensorrt=True), place)
-        in_float = study.with_fragile_layers(excluded, count, samples)
-        figures = study.figures(study.quantized(in_float), in_float, samples, method)
-    cache = new_cache(version, entries(in_float).items())
+    version = trtexec.version_number(tensorrt)
+    options = QuantizeOptions(
+        method=method,
+        float_layers=float_layers,
+        exclude=exclude,
+        check=check,
+        recipe=recipe,
+        transform=transform,
+        count=count,
+        split=split,
+        task=task,
+        decode=decode,
+        progress=progress,
+    )
+    outcome = pipeline.run(model, set, output, CACHE, options)
+    quantizer, figures, batches = outcome.quantizer, outcome.figures, outcome.calibration
+    entries = quantizer.cache_entries(outcome.in_float)
+    cache = new_cache(version, ((name, span.magnitude / LEVELS) for name, span in entries.items()))
     if unwritable := [name for name in cache.scales if "\n" in name or "\r" in name]:
         message = f"has a line break in the name of tensor {unwritable[0]!r}"
         raise UsageError(message, "A cache cannot hold that name, so rename the tensor.", model)
-    content = cache.to_bytes()
+    content, graph = cache.to_bytes(), model.graph
+    ranges, shapes = quantizer.ranges, quantizer.observed.shapes
     record = Record(
         cache_checksum=checksum(content),
         model=model.path.name,
         model_checksum=model_checksum(model),
-        set=samples.name,
-        set_fingerprint=samples.fingerprint,
+        set=batches.name,
+        set_fingerprint=batches.fingerprint,
         method=method,
         input_ranges={n: ranges[n].magnitude for n in graph.image_inputs if n in ranges},
         left_out=[name for name in graph.varying if name not in cache.scales],
     )
     write_whole(output, content)
     write_record(output, record)
-    problems = figures.problems + mixed_output_problems(graph, cache.scales, str(output))
-    problems += verdict_problems(figures, output)
-    shapes = trtexec.dynamic_shapes(graph, observed.shapes)
+    problems = mixed_output_problems(graph, cache.scales, str(output)) + figures.problems
+    image = batches.image_input or next(iter(graph.image_inputs), "")
+    dynamic_shapes = trtexec.dynamic_shapes(graph, shapes)
     return Calibrated(
         **vars(replace(figures, problems=problems)),
         scales=cache.scales,
-        trtexec=trtexec.command_for_cache(model, output, shapes),
-        nvinfer=trtexec.nvinfer_lines(model, output),
+        trtexec=trtexec.command_for_cache(model, output, dynamic_shapes, version),
+        nvinfer=deepstream.config_lines(model, output, shapes.get(image), batches.recipe),
     )
 
 
 def cache_ranges(graph: Graph, observed: Observed, method: str) -> dict[str, Range]:
-    """The rare large values of a model's results are its answers, so those are never clipped."""
-    results = graph.results()
-    return {
-        name: clipped_range(histogram, "minmax" if name in results else method, is_symmetric=True)
-        for name, histogram in observed.histograms.items()
+    return ranges_for(graph, observed, method, CACHE)
+
+
+def simulation(model: StrPath, scales: Mapping[str, float]) -> Any:
+    """The ONNX model by which `calibrate` judges a cache with these scales."""
+    graph, names_in_file = prepared(load_model(model).float_graph(), model, CACHE.least_opset, None)
+    limits = {
+        n: LEVELS * scales[in_file] for n, in_file in names_in_file.items() if in_file in scales
     }
-
-
-def _without_flat_tails(graph: Graph, ranges: dict[str, Range]) -> dict[str, Range]:
-    """SiLU and its kin are flat far below zero, and steps that are spent there are lost."""
-    narrowed = {}
-    for name, span in ranges.items():
-        is_fused = any(reader.op_type == "Relu" for reader in graph.readers(name))
-        narrowed[name] = span if is_fused else span.within(placing.useful_range(graph, name))
-    return narrowed
+    ranges = {name: Range(-limit, limit) for name, limit in limits.items()}
+    return with_qdq(graph, CACHE, CACHE.plan(graph, ranges, ()), ranges, {})

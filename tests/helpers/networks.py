@@ -1,6 +1,8 @@
 """Small ONNX models with the shapes of graph that real ones have."""
 
+import struct
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -57,6 +59,35 @@ def detector(path):
     return onnx_model(path, IMAGES, nodes, weights)
 
 
+def softmax_head(path):
+    """As YOLOv8 does, it makes a box's side by weighing the shares of four bins."""
+    weights = random_weights(wb=(4, 3, 1, 1), ws=(2, 3, 1, 1)) | {"stride": np.float32(32)}
+    weights |= {"bins": np.arange(4, dtype="f4").reshape(1, 4, 1, 1)}
+    nodes = [
+        ("Conv", ["images", "wb"], "sides", {}),
+        ("Conv", ["images", "ws"], "logits", {}),
+        ("Softmax", ["sides"], "shares", {"axis": 1}),
+        ("Conv", ["shares", "bins"], "distances", {}),
+        ("Mul", ["distances", "stride"], "boxes", {}),
+        ("Sigmoid", ["logits"], "scores", {}),
+        ("Concat", ["boxes", "scores"], "out", {"axis": 1}),
+    ]
+    return onnx_model(path, IMAGES, nodes, weights)
+
+
+def fragile_chain(path, layers, fragile):
+    """Each fragile layer's first channel is a thousand times the others. The next undoes that."""
+    random = np.random.default_rng(0)
+    turns = [np.linalg.qr(random.normal(size=(3, 3)))[0] for _ in range(layers)]
+    weights = {f"w{n}": np.float32(turn).reshape(3, 3, 1, 1) for n, turn in enumerate(turns)}
+    for n in fragile:
+        weights[f"w{n}"][0] *= 1000
+        weights[f"w{n + 1}"][:, 0] /= 1000
+    names = ["images", *(f"t{n}" for n in range(layers - 1)), "out"]
+    nodes = [("Conv", [names[n], f"w{n}"], names[n + 1], {}) for n in range(layers)]
+    return onnx_model(path, IMAGES, nodes, weights)
+
+
 def attention(path):
     """One block of a transformer, which ends in an embedding."""
     weights = random_weights(wq=(64, 64), bq=64, wv=(64, 64), bv=64, wo=(64, 64), bo=64)
@@ -77,11 +108,11 @@ def attention(path):
     return onnx_model(path, IMAGES, nodes, weights | {"shape": np.int64([1, 48, 64])})
 
 
-def results(model, feeds):
+def results(model, feeds, setting="x64quantprecision"):
     """The first output, free of this processor's saturation."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3  # its warnings crash wine
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry(f"session.{setting}", "1")
     session = onnxruntime.InferenceSession(model, options)
     named = (feed if isinstance(feed, dict) else {"images": feed} for feed in feeds)
     return np.concatenate([session.run(None, feed)[0] for feed in named]).astype("f8")
@@ -99,3 +130,10 @@ def kernels(model):
     options.optimized_model_filepath = "optimised.onnx"
     onnxruntime.InferenceSession(model, options)
     return Counter(node.op_type for node in onnx.load("optimised.onnx").graph.node)
+
+
+def read_cache(path):
+    header, *lines = Path(path).read_text().splitlines()
+    pairs = (line.rsplit(": ", 1) for line in lines)
+    scales = {name: struct.unpack(">f", bytes.fromhex(bits.zfill(8)))[0] for name, bits in pairs}
+    return header, scales

@@ -1,27 +1,22 @@
 import os
 import shlex
-import struct
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from drawing import onnx_model
-from networks import detector, random_weights, residual
+from networks import IMAGES, detector, random_weights, read_cache, residual, results, softmax_head
 
 import calibprep as cp
-
-
-def read(path):
-    header, *lines = Path(path).read_text().splitlines()
-    pairs = (line.rsplit(": ", 1) for line in lines)
-    return header, {name: struct.unpack(">f", bytes.fromhex(bits))[0] for name, bits in pairs}
+from calibprep.tensorrt.calibrating import simulation
 
 
 def test_every_tensor_of_the_file_as_it_is_gets_a_scale(calib, cli):
     nodes = onnx.load(residual("m.onnx")).graph.node
     printed = cli("calibrate m.onnx", calib, "-o m.cache --tensorrt 8.5.2 --method minmax").out
-    header, scales = read("m.cache")
+    header, scales = read_cache("m.cache")
     assert header == "TRT-8502-EntropyCalibration2"
     assert list(scales) == ["images", *(n.output[0] for n in nodes if n.op_type != "Identity")]
     brightest = max(batch.max() for batch in cp.BatchStream(calib))
@@ -32,7 +27,6 @@ def test_every_tensor_of_the_file_as_it_is_gets_a_scale(calib, cli):
         "int8-calib-file=m.cache",
         "network-mode=1",
         "simulation",
-        "has not yet loaded",
         "calibrates on noise",
     ):
         assert words in printed
@@ -50,7 +44,7 @@ def test_every_tensor_of_the_file_as_it_is_gets_a_scale(calib, cli):
 )
 def test_versions(calib, given, number):
     cp.calibrate(residual("m.onnx"), calib, "m.cache", tensorrt=given)
-    assert read("m.cache")[0] == f"TRT-{number}-EntropyCalibration2"
+    assert read_cache("m.cache")[0] == f"TRT-{number}-EntropyCalibration2"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +80,7 @@ def test_a_float_layer_has_no_entries_nor_has_its_activation(calib):
     options = {"tensorrt": 8502, "float_layers": 0}
     every = cp.calibrate(residual("m.onnx"), calib, "m.cache", **options).scales
     result = cp.calibrate("m.onnx", calib, "m.cache", exclude="to_three", **options)
-    assert every.keys() - read("m.cache")[1].keys() == {"sum", "three", "gate"}
+    assert every.keys() - read_cache("m.cache")[1].keys() == {"sum", "three", "gate"}
     assert result.float_layers == ["to_three"]
 
 
@@ -101,12 +95,94 @@ def test_no_steps_are_spent_where_silu_is_flat(calib):
     assert scales["low"] == pytest.approx(8 / 127)
 
 
-def test_the_advice_for_boxes_beside_scores_works(calib, cli):
+def test_boxes_and_scores_never_share_a_scale_in_silence(calib, cli):
     command = ["calibrate", detector("m.onnx"), calib, "-o", "m.cache", "--tensorrt", "8502"]
-    (problem,) = cli(command, "--json").json["problems"]
-    assert problem["code"] == "mixed-output"
-    cli(command, shlex.split(problem["hint"].split("`")[1])[1:], "--strict")
-    assert not {"joined", "out"} & read("m.cache")[1].keys()
+    (problem,) = cli(command, "--float-layers 0 --json").json["problems"]
+    assert problem["code"] == "mixed-output" and {"joined", "out"} < read_cache("m.cache")[1].keys()
+    cli(command, shlex.split(problem["hint"].split("`")[1])[1:], "--float-layers 0 --strict")
+    assert not {"joined", "out"} & read_cache("m.cache")[1].keys()
+    cli(command, "--strict")
+    assert list(read_cache("m.cache")[1]) == ["images", "stem", "offsets", "logits"]
+
+
+@pytest.mark.parametrize("float_layers", ["auto", 0])
+def test_boxes_from_a_softmax_are_decoded_in_float(calib, float_layers):
+    options = {"tensorrt": 8502, "float_layers": float_layers}
+    result = cp.calibrate(softmax_head("m.onnx"), calib, "m.cache", **options)
+    assert list(result.scales) == ["images", "sides", "logits"]
+    assert result.float_layers == ["to_distances"]
+
+
+@pytest.mark.parametrize("activation", [("Relu", []), ("Clip", ["zero", "six"])])
+def test_only_entropy_spends_steps_on_what_is_clamped_away(calib, activation):
+    kind, limits = activation
+    weights = {"w": np.float32([[-20] * 3, [1] * 3]).reshape(2, 3, 1, 1)}
+    weights |= random_weights(v=(2, 2, 1, 1)) | {"zero": np.float32(0), "six": np.float32(6)}
+    nodes = [
+        ("Conv", ["images", "w"], "low", {}),
+        (kind, ["low", *limits], "active", {}),
+        ("Conv", ["active", "v"], "out", {}),
+    ]
+    calibrate = partial(cp.calibrate, onnx_model("m.onnx", IMAGES, nodes, weights), calib, "c")
+    assert calibrate(tensorrt=8502).scales["low"] <= 3 / 127
+    assert calibrate(tensorrt=8502, method="entropy").scales["low"] > 20 / 127
+
+
+def test_a_tensor_that_a_relu_makes_zero_has_no_scale_of_zero(calib):
+    nodes = [
+        ("Conv", ["images", "w"], "low", {}),
+        ("Relu", ["low"], "nothing", {}),
+        ("Add", ["nothing", "images"], "out", {}),
+    ]
+    onnx_model("m.onnx", IMAGES, nodes, {"w": np.full((3, 3, 1, 1), -1, "f4")})
+    assert cp.calibrate("m.onnx", calib, "m.cache", tensorrt=8502).scales["low"] > 0
+
+
+def test_the_simulation_rounds_every_tensor_of_each_layer_and_sum(calib):
+    weights = random_weights(w=(3, 3, 1, 1), v=(2, 3, 1, 1))
+    nodes = [
+        ("Conv", ["images", "w"], "one", {}),
+        ("Relu", ["one"], "active", {}),
+        ("Add", ["active", "images"], "sum", {}),
+        ("Conv", ["sum", "v"], "out", {}),
+    ]
+    result = cp.calibrate(onnx_model("m.onnx", IMAGES, nodes, weights), calib, "c", tensorrt=8502)
+    scales = read_cache("c")[1]
+
+    def rounded(values, name):
+        return (values / scales[name]).round().clip(-128, 127) * scales[name]
+
+    def convolved(values, name):
+        weight = weights[name][:, :, 0, 0]
+        step = np.abs(weight).max(axis=1, keepdims=True) / 127
+        return np.einsum("oi,nihw->nohw", (weight / step).round() * step, values)
+
+    images = rounded(np.concatenate(list(cp.BatchStream(calib))), "images")
+    active = rounded(rounded(convolved(images, "w"), "one").clip(min=0), "active")
+    wanted = rounded(convolved(rounded(active + images, "sum"), "v"), "out")
+    onnx.save(simulation("m.onnx", scales), "s.onnx")
+    found = results("s.onnx", cp.BatchStream(calib), "disable_quant_qdq")
+    assert np.isclose(found, wanted, atol=1e-5).mean() > 0.97  # a tie may round either way
+    exact = results("m.onnx", cp.BatchStream(calib))
+    measured = 10 * np.log10((exact**2).sum() / ((exact - found) ** 2).sum())
+    assert result.outputs["out"].sqnr_db == pytest.approx(measured, abs=0.01)
+
+
+def test_a_float16_model_has_scales_under_its_own_names(calib):
+    weights = {name: w.astype("f2") for name, w in random_weights(w=(3, 3, 1, 1)).items()}
+    nodes = [("Conv", ["images", "w"], "one", {}), ("Conv", ["one", "w"], "out", {})]
+    onnx_model("m.onnx", {"images": ("float16", IMAGES["images"])}, nodes, weights)
+    result = cp.calibrate("m.onnx", calib, "m.cache", tensorrt=8502)
+    assert (list(result.scales), result.layers) == (["images", "one", "out"], 2)
+
+
+def test_the_deepstream_lines_have_the_recipe(photos):
+    recipe = cp.Recipe(width=32, height=32, scale="1/255", channels="bgr", fit="stretch")
+    model = residual("m.onnx", {"images": [1, 3, "height", "width"]})
+    lines = cp.calibrate(model, photos, "m.cache", tensorrt=8502, recipe=recipe).nvinfer
+    keys = dict(line.split("=") for line in lines if not line.startswith("#"))
+    assert float(keys["net-scale-factor"]) == pytest.approx(1 / 255)
+    assert (keys["model-color-format"], keys["infer-dims"]) == ("1", "3;32;32")
 
 
 def test_the_command_is_safe_for_a_shell_and_has_a_dynamic_models_shapes(calib):

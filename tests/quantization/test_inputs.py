@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from drawing import ROOT, classifier, onnx_model, write_photos
-from networks import IMAGES, random_weights, sqnr
+from drawing import ROOT, classifier, onnx_model, sources_of, write_photos
+from networks import IMAGES, random_weights, residual, results, sqnr
 
 import calibprep as cp
 
@@ -69,9 +70,56 @@ def test_clips_from_an_iterable():
 
 def test_a_set_of_boxes_is_checked_on_boxes():
     coco, recipe = ROOT / "sample_data/coco", cp.Recipe(width=32, height=32, scale=1)
-    boxes = len(cp.BatchStream.from_images(coco, recipe, boxes="tight", count="all"))
-    cp.build(coco, "set", recipe, boxes="tight", count=boxes - 3)
-    assert cp.quantize(classifier("m.onnx"), "set", "q.onnx", check=coco).images == 3
+    cp.build(coco, "set", recipe, boxes="tight", count=5)
+    cp.build(coco, "all", recipe, boxes="tight", count="all")
+    others = [name for name in sources_of("all") if name not in sources_of("set")]
+    result = cp.quantize(classifier("m.onnx"), "set", "q.onnx", check=coco)
+    assert result.images == min(64, len(others)) and not result.checked_on_the_set
+    assert cp.quantize("m.onnx", "all", "q.onnx", check=coco).checked_on_the_set
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_photos_in_place_of_a_set(cli, photos, command):
+    command += f" {classifier('m.onnx')} {photos} -o written"
+    assert "--preset" in cli(command, status=2).err
+    result = cli(command, "--scale 1/255 --count 9 --json").json
+    assert (result["calibration_images"], result["images"]) == (9, 3)
+    assert (result["checked_on_the_set"], result["task"]) == (False, "classes")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_models_metadata_settles_the_recipe(cli, photos, command):
+    model = onnx.load(classifier("m.onnx"))
+    onnx.helper.set_model_props(model, {"author": "Ultralytics", "task": "classify"})
+    onnx.save(model, "m.onnx")
+    assert "--preset ultralytics-classify" in cli(command, "m.onnx", photos, "-o written").out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_labelled_photos_give_the_points_lost(cli, calib, command):
+    write_photos("more", 40, first_seed=100)
+    recipe, model = cp.BatchStream(calib).recipe, classifier("m.onnx")
+    photos = sorted(Path("more").iterdir())
+    classes = results(model, [recipe.apply(photo)[None] for photo in photos]).argmax(axis=1)
+    classes[:10] = (classes[:10] + 1) % 10
+    Path("labels.txt").write_text(
+        "".join(f"{p} {c}\n" for p, c in zip(photos, classes, strict=True))
+    )
+    command += f" m.onnx {calib} -o written --check labels.txt"
+    labelled = cli(command, "--json").json["labelled"]
+    assert labelled["float"] == pytest.approx(75)
+    assert labelled["loss"] == pytest.approx(75 - labelled["int8"])
+    assert "75.0" in cli(command).out
+
+
+def test_a_set_to_check_on_gives_the_figures_of_compare(calib):
+    write_photos("more", 10, first_seed=100)
+    cp.build("more", "other", cp.BatchStream(calib).recipe)
+    result = cp.quantize(residual("m.onnx"), calib, "q.onnx", check="other")
+    compared = cp.compare("m.onnx", "q.onnx", "other")
+    assert (result.images, result.checked_on_the_set) == (10, False)
+    for field in ("task", "agreement", "verdict", "outputs"):
+        assert getattr(result, field) == getattr(compared, field)
 
 
 def test_a_model_that_takes_bytes(photos):

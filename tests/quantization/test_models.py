@@ -120,12 +120,6 @@ def results_type(model):
     return onnx.load(model).graph.output[0].type.tensor_type.elem_type
 
 
-def least_float16_sqnr():
-    """Older runtimes cut float16 values off where they should round, which doubles the error."""
-    version = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
-    return 30 if version >= (1, 30) else 24
-
-
 @pytest.mark.parametrize("target", ["onnxruntime", "tensorrt"])
 def test_a_float16_model(calib, target):
     model = onnx.load(classifier("m.onnx"))
@@ -138,9 +132,11 @@ def test_a_float16_model(calib, target):
     onnx.save(model, "m.onnx")
     assert cp.quantize("m.onnx", calib, "q.onnx", target=target).layers == 3
     onnx.checker.check_model("q.onnx", full_check=True)
-    assert onnx.load("q.onnx").opset_import[0].version == 19
+    written = onnx.load("q.onnx")  # TensorRT 8 knows no later opset, and only float32 scales
+    assert written.opset_import[0].version == 13
+    assert onnx.TensorProto.FLOAT16 not in {w.data_type for w in written.graph.initializer}
     feeds = [batch.astype("f2") for batch in cp.BatchStream(calib)]
-    assert sqnr("m.onnx", "q.onnx", feeds) > (least_float16_sqnr() if target == "tensorrt" else 30)
+    assert sqnr("m.onnx", "q.onnx", feeds) > 30
     assert results_type("q.onnx") == onnx.TensorProto.FLOAT16
 
 
@@ -166,7 +162,8 @@ def test_a_float16_bias_of_more_steps_than_float16_can_count(calib, layer):
     ]
     inputs = {"images": ("float16", [1, 3, 32, 32])}
     onnx_model("m.onnx", inputs, nodes, {name: w.astype("f2") for name, w in weights.items()})
-    assert cp.quantize("m.onnx", calib, "q.onnx", float_layers=0).layers == 3
+    result = cp.quantize("m.onnx", calib, "q.onnx", float_layers=0)
+    assert result.layers == (2 if layer[0][0] == "ConvTranspose" else 3)
     feeds = [batch.astype("f2") for batch in cp.BatchStream(calib)]
     assert sqnr("m.onnx", "q.onnx", feeds) > 30
 

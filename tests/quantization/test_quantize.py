@@ -47,8 +47,8 @@ def test_check_leaves_out_the_sets_own_images(ready, cli):
     assert "the set is used" in cli("quantize m.onnx set -o q.onnx --check in").err
     write_photos("in", 3)
     printed = cli("quantize m.onnx set -o q.onnx --check in").out
-    assert "3 images that are not in the set" in printed and "calibprep match" in printed
-    assert "out: judged as class scores" in printed
+    assert "3 images that are not in the set" in printed
+    assert "read as class" in printed
 
 
 def test_for_tensorrt_every_zero_point_is_an_int8_zero(ready, cli):

@@ -1,4 +1,4 @@
-"""Quick forms of the measurements in docs/accuracy.md and docs/jetson.md."""
+"""Quick forms of the measurements in docs/measurements.md."""
 
 import json
 import sys
@@ -6,23 +6,25 @@ import sys
 import numpy as np
 import pytest
 from drawing import ROOT
+from networks import read_cache
 
 import calibprep as cp
 
 sys.path.append(str(ROOT / "scripts"))
-from scoring import cache_simulation, tasks
+from scoring.metrics import mean_average_precision
+from scoring.models import MODELS, coco_photos, open_session
 
 pytestmark = pytest.mark.slow
 
 
-def test_yolox_nano_keeps_its_accuracy_and_is_called_broken_when_it_does_not(data, real_photos):
-    model, photos = data / "models/yolox_nano.onnx", real_photos[:48]
-    cp.build(real_photos[-8:], "set", tasks.YOLOX)
-    tensors = [tasks.YOLOX.apply(photo) for photo in photos]
+def test_yolox_nano_keeps_its_accuracy_and_is_called_broken_when_it_does_not(data):
+    yolox, model = MODELS["yolox_nano"], data / "models/yolox_nano.onnx"
+    photos, others = coco_photos(data, None)[:48], coco_photos(data, None)[-12:]
+    cp.build([photo.path for photo in others], "set", yolox.recipe)
 
     def score(model):
-        found = tasks.outputs(tasks.session(model, x64quantprecision="1"), tensors)
-        return tasks.mean_average_precision(found, None, photos)
+        found = yolox.answers(open_session(model), photos)
+        return mean_average_precision(found, None, photos, np.ones((1, 48)))[0]
 
     assert cp.quantize(model, "set", "q.onnx").verdict == "sound"
     assert score("q.onnx") > score(model) - 3  # so few photos move it by a point or two
@@ -36,7 +38,7 @@ def test_the_ranges_are_near_real_tensorrts_and_those_of_minmax_are_not(data):
         data / "coco/images" / i["file_name"] for i in content["images"] if i["id"] in with_people
     ]
     cp.build(photos, "set", cp.Recipe(width=320, height=320, fit="stretch", scale=1))
-    real = cache_simulation.read_scales(data / "caches/5102-entropy2-retinaface.cache")
+    real = read_cache(data / "caches/5102-entropy2-retinaface.cache")[1]
 
     def factors(method):
         model = data / "models/retinaface_mnet.onnx"

@@ -1,14 +1,13 @@
+import inspect
+import re
+from pathlib import Path
+
 import numpy as np
-import onnx
 import pytest
 from drawing import onnx_model
-from networks import IMAGES, detector, random_weights, results
+from networks import IMAGES, detector, fragile_chain, random_weights, results, sqnr
 
 import calibprep as cp
-from calibprep.evaluation.output_kinds import kinds_of
-from calibprep.evaluation.signal import OutputFigures
-from calibprep.evaluation.verdict import verdict_of
-from calibprep.models.graph import Graph
 
 
 def test_column_snr_is_the_noise_over_each_columns_variance(calib):
@@ -19,44 +18,6 @@ def test_column_snr_is_the_noise_over_each_columns_variance(calib):
     assert (figures.kind, figures.top1_agreement) == ("detections", None)
 
 
-@pytest.mark.parametrize(
-    ("last", "name", "shape", "kind"),
-    [
-        ("MatMul", "out", (1, 1000), "class scores"),
-        ("MatMul", "out", (1, 512), "embedding"),
-        ("MatMul", "logits", (1, 512), "class scores"),
-        ("MatMul", "image_embeds", (1, 100), "embedding"),
-        ("Softmax", "out", (1, 64), "class scores"),
-        ("Conv", "out", (1, 1000, 1, 1), "class scores"),
-        ("Tanh", "out", (1, 4), "other"),
-        ("MatMul", "score", (1, 1), "other"),
-        ("Conv", "out", (1, 21, 64, 64), "other"),
-        ("Concat", "out", (1, 84, 8400), "detections"),
-        ("Concat", "out", (1, 25200, 85), "detections"),
-        ("MatMul", "out", (1, 257, 384), "other"),
-    ],
-)
-def test_kinds_of_output(last, name, shape, kind):
-    model = onnx_model("m.onnx", IMAGES, [(last, ["images"] * 2, name, {})], outputs=[name])
-    assert kinds_of(Graph(onnx.load(model)), {name: np.zeros(shape, "f4")}) == {name: kind}
-
-
-@pytest.mark.parametrize(
-    ("outputs", "verdict"),
-    [
-        ([OutputFigures("detections", 9, 4)], "sound"),
-        ([OutputFigures("class scores", 9, 4, top1_agreement=0.4)], "broken"),
-        ([OutputFigures("class scores", 40, 4, top1_agreement=1)], "doubtful"),
-        ([OutputFigures("class scores", 40, None, top1_agreement=1)], "cannot tell"),
-        ([OutputFigures("other", 9, 4)], "cannot tell"),
-        ([OutputFigures("other", 9, 30), OutputFigures("selection")], "cannot tell"),
-        ([OutputFigures("selection"), OutputFigures("detections", 9, 0)], "broken"),
-    ],
-)
-def test_the_same_noise_means_other_things_for_other_outputs(outputs, verdict):
-    assert verdict_of(dict(enumerate(outputs))) == verdict
-
-
 @pytest.mark.parametrize("command", ["quantize", "calibrate --tensorrt 8.5.2"])
 def test_a_broken_model_is_a_warning_and_fails_under_strict(calib, cli, command):
     """All that the output needs lies in a channel that is rounded to zero."""
@@ -65,7 +26,38 @@ def test_a_broken_model_is_a_warning_and_fails_under_strict(calib, cli, command)
     nodes = [("Conv", ["images", "w"], "maps", {}), ("Conv", ["maps", "v"], "out", {})]
     onnx_model("m.onnx", IMAGES, nodes, weights)
     printed = cli(command, "m.onnx", calib, "-o written")
-    assert "Verdict: BROKEN" in printed.out and "--exclude to_out" in printed.out
+    assert "Verdict: BROKEN" in printed.out and "to_out: SQNR falls" in printed.out
+    assert "did not mend it" in printed.err and "--float-layers" not in printed.err
     assert "warning [int8-broken]" in printed.err
     failed = cli(command, "m.onnx", calib, "-o written --strict --json", status=1).json
     assert (failed["ok"], failed["verdict"]) == (False, "broken")
+
+
+def brightest_channel(outputs):
+    return {"mask": outputs["out"][0].argmax(axis=0)}
+
+
+def test_the_search_goes_on_while_the_model_is_broken(calib):
+    """No step helps before all three pairs of layers, which are most of the model, are in float."""
+    model = fragile_chain("m.onnx", layers=12, fragile=[2, 5, 8])
+    result = cp.quantize(model, calib, "q.onnx", decode=brightest_channel)
+    assert {f"to_t{n}" for n in (2, 3, 5, 6, 8, 9)} <= set(result.float_layers)
+    assert result.verdict == "sound" and sqnr(model, "q.onnx", cp.BatchStream(calib)) > 25
+
+
+@pytest.mark.parametrize("command", ["quantize", "calibrate --tensorrt 8.5.2"])
+def test_the_printed_advice_gives_the_verdict_that_it_promises(calib, cli, command):
+    Path("answers.py").write_text(inspect.getsource(brightest_channel))
+    fragile_chain("m.onnx", layers=12, fragile=[5])
+    command += f" m.onnx {calib} -o written --json --decode answers.py:brightest_channel"
+    found = cli(command, "--float-layers 0").json
+    (hint,) = [problem["hint"] for problem in found["problems"] if problem["code"] == "int8-broken"]
+    option, verdict = re.search(r"With (--float-layers \w+) the verdict is '(.+)'", hint).groups()
+    assert cli(command, option).json["verdict"] == verdict == "sound"
+
+
+def test_outputs_that_cannot_be_decoded_ask_for_a_task_and_pass_strict(calib, cli):
+    nodes = [("Conv", ["images", "w"], "maps", {}), ("NonZero", ["maps"], "out", {})]
+    onnx_model("m.onnx", IMAGES, nodes, random_weights(w=(7, 3, 1, 1)))
+    printed = cli("calibrate m.onnx", calib, "-o m.cache --tensorrt 8.5.2 --strict").out
+    assert "Verdict: cannot tell" in printed and "--decode" in printed

@@ -1,0 +1,167 @@
+"""The steps that `quantize` and `calibrate` share: samples, ranges, float layers and a verdict."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from calibprep.evaluation.batches import Batches
+from calibprep.evaluation.data import CalibrationData, open_calibration
+from calibprep.evaluation.judge import Judge, Judgement
+from calibprep.evaluation.layers import Drop, worst_layers
+from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.signal import OutputFigures
+from calibprep.evaluation.tasks import check_task
+from calibprep.evaluation.verdict import Verdict, verdict_problems
+from calibprep.models.graph import Graph, is_layer
+from calibprep.models.model import Model
+from calibprep.models.plugins import refuse_plugins
+from calibprep.problems import Problem, UsageError, one_of, warn, warning
+from calibprep.problems.wording import counted
+from calibprep.quantization import float_layers
+from calibprep.quantization.float_layers import Trials
+from calibprep.quantization.quantizer import Quantizer
+from calibprep.quantization.ranges import METHODS
+from calibprep.quantization.schemes import Scheme
+from calibprep.runtimes import onnx_runtime
+from calibprep.system.workers import Progress
+
+_TUNING_SAMPLES = 32
+_TRACED_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Figures:
+    """What `quantize` and `calibrate` both report.
+
+    verdict: "sound", "doubtful", "broken" or "cannot tell". It needs no labels.
+    outputs: each output's kind and signal figures, on `images` samples.
+    checked_on_the_set: whether those were the set's own, which flatters the result.
+    layers: how many layers (Conv, ConvTranspose, Gemm, MatMul) are in INT8.
+    float_layers: the names of the others, and of nodes that do a layer's work, such as an LSTM.
+    float_share: their share of the multiply-adds, from 0 to 1.
+    worst_layers: up to five layers at which the error grows most.
+    problems: every warning, those about the set included.
+    task, agreement, labelled, summary, notes: as for `compare`.
+    """
+
+    verdict: Verdict
+    outputs: dict[str, OutputFigures]
+    images: int
+    checked_on_the_set: bool
+    calibration_images: int
+    method: str
+    layers: int
+    float_layers: list[str]
+    float_share: float
+    worst_layers: list[Drop]
+    problems: list[Problem]
+    task: str | None
+    agreement: float | None
+    labelled: Labelled | None
+    summary: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class QuantizeOptions:
+    """The arguments that `quantize` and `calibrate` share."""
+
+    method: str
+    float_layers: int | str
+    exclude: str | Iterable[str]
+    check: Any
+    recipe: Any
+    transform: Any
+    count: int | str | None
+    split: str | None
+    task: str | None
+    decode: Any
+    progress: Progress | None
+
+
+class Outcome(NamedTuple):
+    quantizer: Quantizer
+    in_float: list[str]
+    quantized: Any  # the model that was judged
+    figures: Figures
+    calibration: Batches
+    judge: Judge  # of the samples that the figures are from
+    judgement: Judgement
+
+
+def run(
+    model: Model, source: Any, output: Path, scheme: Scheme, options: QuantizeOptions
+) -> Outcome:
+    """Everything but writing the output."""
+    one_of("--method", options.method, METHODS)
+    check_task(options.task, options.decode)
+    count = float_layers.checked_count(options.float_layers)
+    refuse_plugins(model.float_graph(), model)
+    data = _opened(model, source, output, options)
+    with onnx_runtime.running(model):
+        judge = Judge(model, data.check, options.task, options.decode)
+        quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
+        tuning = checking = Trials(quantizer, judge, str(output), labelled=True)
+        batches = data.calibration.at_most(_TUNING_SAMPLES)
+        if batches.origins != data.check.origins or not data.is_checked_on_the_set:
+            tuner = Judge(model, batches, options.task, options.decode, judge.reference)
+            tuning = Trials(quantizer, tuner, str(output), labelled=False)
+        trial, advice = float_layers.chosen(count, tuning, checking)
+        quantizer, in_float, judgement = trial
+        quantized, int8_layers = quantizer.quantized(in_float), quantizer.plan(in_float).layers
+        traced = data.check.at_most(_TRACED_SAMPLES).feeds()
+        drops = worst_layers(quantizer.graph, quantized, traced, int8_layers)
+    # An unknown task is no fault of the model, so it is a note that --strict lets pass.
+    requests = [problem for problem in judgement.problems if problem.code == "task-unknown"]
+    problems = data.problems + _inner_layer_problems(quantizer.graph)
+    problems += [problem for problem in judgement.problems if problem not in requests]
+    problems += verdict_problems(judgement.verdict, output, advice)
+    figures = Figures(
+        verdict=judgement.verdict,
+        outputs=judgement.outputs,
+        images=judgement.samples,
+        checked_on_the_set=data.is_checked_on_the_set,
+        calibration_images=data.calibration.samples,
+        method=options.method,
+        layers=len(int8_layers),
+        float_layers=[name for name in quantizer.shares if name not in int8_layers],
+        float_share=quantizer.float_share(in_float),
+        worst_layers=drops,
+        problems=problems,
+        task=judgement.task,
+        agreement=judgement.agreement,
+        labelled=judgement.labelled,
+        summary=judgement.summary,
+        notes=[*data.notes, *judgement.notes, *map(str, requests)],
+    )
+    return Outcome(quantizer, in_float, quantized, figures, data.calibration, judge, judgement)
+
+
+def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -> CalibrationData:
+    data = open_calibration(
+        model,
+        source,
+        check=options.check,
+        recipe=options.recipe,
+        transform=options.transform,
+        count=options.count,
+        split=options.split,
+        progress=options.progress,
+    )
+    inputs = [*model.files, *data.calibration.files, *data.check.files]
+    is_an_input = output.exists() and any(p.exists() and output.samefile(p) for p in inputs)
+    if output.is_dir() or is_an_input:
+        raise UsageError("is a folder or an input", "Give the name of a new file.", output)
+    for problem in data.problems:
+        if problem.code == "remainder":  # as a stream does
+            warn(problem)
+    return data
+
+
+def _inner_layer_problems(graph: Graph) -> list[Problem]:
+    if not (count := sum(map(is_layer, graph.inner_nodes))):
+        return []
+    message = f"the figures leave out {counted(count, 'float layer')} inside If or Loop nodes"
+    hint = "To quantize them, export the model without such nodes, as a fixed input size may do."
+    return [warning("inner-layers", "", message, hint)]

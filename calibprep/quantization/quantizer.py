@@ -1,0 +1,143 @@
+"""One model with its ranges, which can be quantized with any choice of float layers."""
+
+from collections.abc import Collection, Iterable
+from copy import copy
+from fnmatch import fnmatchcase
+from typing import Any
+
+from calibprep.evaluation.batches import Batches
+from calibprep.models.graph import LAYER_TYPES, Graph, Node
+from calibprep.models.model import Model
+from calibprep.problems import UsageError
+from calibprep.problems.wording import nearest, some
+from calibprep.quantization import placing
+from calibprep.quantization.observing import Observed, observe
+from calibprep.quantization.preparing import prepared, with_batch_norms_folded
+from calibprep.quantization.qdq import with_qdq
+from calibprep.quantization.ranges import EVERYTHING, Range, clipped_range
+from calibprep.quantization.schemes import Scheme
+from calibprep.quantization.work import work_shares
+
+
+class Quantizer:
+    """
+    graph: the float model, as it is quantized.
+    ranges: of every tensor that has one.
+    shares: of the multiply-adds, for each node that has any.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        batches: Batches,
+        scheme: Scheme,
+        method: str,
+        exclude: str | Iterable[str] = (),
+    ) -> None:
+        original = model.float_graph()
+        graph, self.names_in_file = prepared(original, model, scheme.least_opset, batches[0].feed)
+        if not graph.layers:
+            hint = "If a runtime has optimised it, give the model as it was exported."
+            raise UsageError(f"has no layer to quantize ({', '.join(LAYER_TYPES)})", hint, model)
+        self.scheme = scheme
+        self.graph = graph if scheme.is_cache else with_batch_norms_folded(graph)
+        self._excluded = _excluded_nodes(original, self.graph, exclude)
+        self._excluded += placing.softmax_readers(self.graph)
+        self.observed = observe(self.graph, batches, lambda ranged: self._clipped(ranged, method))
+        self.ranges = ranges_for(self.graph, self.observed, method, scheme)
+        self.shares = work_shares(self.graph, self.observed.shapes)
+        self._scaled = set(self.ranges)
+        if scheme.is_cache:
+            # What TensorRT calls a tensor inside a local function is not known.
+            self._scaled &= self.names_in_file.keys() - placing.decoding_tensors(self.graph)
+
+    def with_scaled_head(self) -> "Quantizer":
+        """For DLA, which needs a scale for every tensor. Boxes from a softmax stay in float."""
+        other = copy(self)
+        if self.scheme.is_cache and not placing.softmax_readers(self.graph):
+            other._scaled = self.ranges.keys() & self.names_in_file.keys()
+        return other
+
+    def plan(self, in_float: Iterable[str]) -> placing.QdqPlan:
+        return self.scheme.plan(self.graph, self._scaled, {*self._excluded, *in_float})
+
+    def quantized(self, in_float: Iterable[str]) -> Any:
+        means = self.observed.input_means
+        return with_qdq(self.graph, self.scheme, self.plan(in_float), self.ranges, means)
+
+    def float_share(self, in_float: Iterable[str]) -> float:
+        int8_layers = self.plan(in_float).layers
+        return sum(share for name, share in self.shares.items() if name not in int8_layers)
+
+    def cache_entries(self, in_float: Iterable[str]) -> dict[str, Range]:
+        """By the tensors' names in the model's file."""
+        left_out = placing.entries_left_out(self.graph, {*self._excluded, *in_float})
+        kept = self._scaled - left_out
+        return {self.names_in_file[n]: span for n, span in self.ranges.items() if n in kept}
+
+    def _clipped(self, ranged: Collection[str], method: str) -> Collection[str]:
+        """The tensors that need a histogram."""
+        if method == "minmax":
+            return ()
+        if not self.scheme.is_cache:
+            ranged = self.scheme.plan(self.graph, ranged, self._excluded).rounded
+        return set(ranged) - _never_clipped(self.graph, method)
+
+
+def ranges_for(graph: Graph, observed: Observed, method: str, scheme: Scheme) -> dict[str, Range]:
+    whole, ranges = _never_clipped(graph, method), {}
+    # Entropy follows TensorRT's own calibrator, which does not look ahead to a ReLU.
+    ignores_clamps = scheme.is_cache and method == "entropy"
+    for name, span in observed.spans.items():
+        useful = placing.useful_range(graph, name)
+        is_clamped = any(node.op_type in placing.CLAMPING_TYPES for node in graph.readers(name))
+        if (ignores_clamps and is_clamped) or not span.within(useful).magnitude:
+            useful = EVERYTHING
+        if name in whole or name not in observed.histograms:
+            ranges[name] = span.within(useful)
+        else:
+            histogram = observed.histograms[name]
+            ranges[name] = clipped_range(histogram, method, scheme.is_symmetric, useful)
+    return ranges
+
+
+def _never_clipped(graph: Graph, method: str) -> set[str]:
+    """The rare large values in a model's head are its answers."""
+    names = graph.head_tensors()
+    if method == "squared-error":  # a transformer also keeps much of what it knows in outliers
+        names |= {layer.input[0] for layer in graph.layers if layer.op_type == "MatMul"}
+    return names
+
+
+def _excluded_nodes(original: Graph, graph: Graph, exclude: str | Iterable[str]) -> list[str]:
+    """The nodes of `graph` that --exclude names, or that have taken the place of one that it names.
+
+    A Conv takes its batch norm's place, and a function's own nodes take that of its call.
+    """
+    names = _matching(exclude, [*original.nodes, *graph.nodes], graph.layers)
+    results = {result for node in original.nodes if node.name in names for result in node.output}
+
+    def is_in_its_place(node: Node) -> bool:
+        return all(name in results or name not in original.producers for name in node.output)
+
+    made = graph.upstream(results, is_in_its_place)
+    names += [n.name for n in graph.nodes if is_in_its_place(n) and not made.isdisjoint(n.output)]
+    if {layer.name for layer in graph.layers} <= set(names):
+        raise UsageError("--exclude names every layer, so nothing is left to quantize")
+    return names
+
+
+def _matching(exclude: str | Iterable[str], nodes: list[Node], layers: list[Node]) -> list[str]:
+    """Each entry is a node's name, a pattern such as `/head/*`, or several with commas between."""
+    known = list(dict.fromkeys(node.name for node in nodes))
+    found = []
+    is_one = isinstance(exclude, str) or not isinstance(exclude, Iterable)
+    for entry in map(str, [exclude] if is_one else exclude):
+        for part in [entry] if entry in known else entry.split(","):
+            matches = [part] if part in known else [n for n in known if fnmatchcase(n, part)]
+            if not matches:
+                first = some([layer.name for layer in layers])
+                hint = nearest(part, known) or f"The first layers are {first}."
+                raise UsageError(f"--exclude names {part!r}, which matches no node", hint)
+            found += matches
+    return found

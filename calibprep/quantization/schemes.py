@@ -1,0 +1,35 @@
+"""The forms of INT8 that we make, one to a row."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Literal, NamedTuple
+
+from calibprep.models.graph import Graph
+from calibprep.quantization import placing
+from calibprep.runtimes.onnx_runtime import SIMULATED, UNSATURATED
+
+_PER_TENSOR_OPSET = 10  # the first with Q/DQ nodes
+_PER_CHANNEL_OPSET = 13  # below it, a model with per-channel scales is written but does not load
+
+
+class Scheme(NamedTuple):
+    """
+    plan: where the Q/DQ pairs go, given the tensors with a range and the nodes to keep in float.
+    is_symmetric: int8 activations around zero, or else uint8 with a zero point.
+    weights: stored as "integers" with int32 biases, as floats "behind a pair" of Q/DQ nodes, or
+        as floats that are "rounded" already.
+    settings: those of the session in which the result is judged.
+    is_cache: only scales are handed over, so the model's own weights and tensors must stay.
+    """
+
+    plan: Callable[[Graph, Collection[str], Collection[str]], placing.QdqPlan]
+    is_symmetric: bool
+    weights: Literal["integers", "behind a pair", "rounded"]
+    settings: Mapping[str, str]
+    least_opset: int = _PER_CHANNEL_OPSET
+    is_cache: bool = False
+    weight_bits: int = 8
+
+
+ONNXRUNTIME = Scheme(placing.for_onnxruntime, False, "integers", UNSATURATED)
+TENSORRT = Scheme(placing.for_tensorrt, True, "behind a pair", SIMULATED)
+CACHE = Scheme(placing.for_cache, True, "rounded", SIMULATED, _PER_TENSOR_OPSET, is_cache=True)
