@@ -7,7 +7,8 @@ import numpy as np
 
 from calibprep.models.graph import Graph, attribute, copy_of, name_nodes, names_read, onnx
 from calibprep.problems import StrPath, UsageError
-from calibprep.runtimes.onnx_runtime import Feed, Session
+from calibprep.runtimes.onnx_runtime import Session
+from calibprep.runtimes.runner import Feed
 
 _REPLACED_TYPES = ("Scatter", "Upsample")  # the converter gives their results new names
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from calibprep.models.graph import Graph, Node, is_layer, names_read, onnx
-from calibprep.runtimes.onnx_runtime import Feed, Session
+from calibprep.runtimes.onnx_runtime import Session
+from calibprep.runtimes.runner import Feed
 
 _MOST_NODES = 8  # in a stage
 _LEAST_IR_VERSION = 4  # below it, weights must be listed as inputs

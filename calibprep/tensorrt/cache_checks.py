@@ -192,7 +192,7 @@ def _data_problems(
         yield warning("stale-cache", file, message, REMAKE)
     graph = model.graph
     with onnx_runtime.running(model):
-        observed = observe(graph, list(batches.at_most(_RECOMPUTED_SAMPLES).feeds()))
+        observed = observe(graph, batches.at_most(_RECOMPUTED_SAMPLES))
     is_minmax = cache.version_and_algorithm[1] == "MinMaxCalibration"
     method = "minmax" if is_minmax else "entropy"
     ranges = cache_ranges(graph, observed, record.method if record else method)
