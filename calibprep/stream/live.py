@@ -19,7 +19,7 @@ from calibprep.sampling.jobs import Picked
 from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
 from calibprep.sampling.picking import Picker
-from calibprep.sampling.queueing import Item
+from calibprep.sampling.regions import Item
 from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sampling.transform import Transform
 from calibprep.sets.writing import sample_checksum

@@ -1,1 +1,0 @@
-from calibprep.sampling.regions import Item as Item  # MOVED
