@@ -32,6 +32,7 @@ class Drop(NamedTuple):
 class _Tensor(NamedTuple):
     name: str
     scale_and_zero: Sequence[str] = ()  # if it holds integers
+    domain: str = ""  # of the operator that made them, which may know more types than ONNX's
 
 
 def worst_layers(
@@ -127,7 +128,7 @@ def _integers(node: Node | None) -> _Tensor | None:
     if node is None or (place := _SCALE_PLACES.get(node.op_type)) is None:
         return None
     terms = node.input[place : place + 2]
-    return _Tensor(node.output[0], terms) if terms else None
+    return _Tensor(node.output[0], terms, node.domain) if terms else None
 
 
 def _tracing_session(graph: Graph, tensors: list[_Tensor], is_thinned: bool) -> Session:
@@ -143,7 +144,7 @@ def _tracing_session(graph: Graph, tensors: list[_Tensor], is_thinned: bool) -> 
         model.graph.node.extend([node, *taps.get(node.output[0], [])])
     constants = {"all": -1, "start": 0, "end": 2**62, "one": 1, "six": 6, "most": _MOST_VALUES}
     for name, value in constants.items():
-        constant = onnx().numpy_helper.from_array(np.int64([value]), _OURS + name)
+        constant = onnx().numpy_helper.from_array(np.array([value], np.int64), _OURS + name)
         model.graph.initializer.append(constant)
     has_integer_layers = any(
         node.op_type.startswith(("QLinear", "QGemm")) or node.op_type.endswith("Integer")
@@ -154,11 +155,11 @@ def _tracing_session(graph: Graph, tensors: list[_Tensor], is_thinned: bool) -> 
 
 def _tap(tensor: _Tensor, prefix: str, is_thinned: bool) -> list[Node]:
     """The nodes that give a tensor's values as floats, or every nth of them."""
-    nodes = []
+    nodes: list[Node] = []
 
-    def add(op_type: str, *inputs: str) -> str:
+    def add(op_type: str, *inputs: str, domain: str = "") -> str:
         name = f"{prefix}{len(nodes)}"
-        nodes.append(onnx().helper.make_node(op_type, inputs, [name], name))
+        nodes.append(onnx().helper.make_node(op_type, inputs, [name], name, domain=domain))
         return name
 
     values = add("Reshape", tensor.name, _OURS + "all")
@@ -168,5 +169,5 @@ def _tap(tensor: _Tensor, prefix: str, is_thinned: bool) -> list[Node]:
         step = add("Add", sixes, _OURS + "one")
         values = add("Slice", values, _OURS + "start", _OURS + "end", _OURS + "start", step)
     if tensor.scale_and_zero:
-        add("DequantizeLinear", values, *tensor.scale_and_zero)
+        add("DequantizeLinear", values, *tensor.scale_and_zero, domain=tensor.domain)
     return nodes

@@ -82,9 +82,10 @@ class Pairing:
         self.notes = [*self._candidate.notes, *_notes(readings, *probes[0][1:])]
         self.problems = self._fitted_scale_problems(readings)
         order = OrderCheck(self._saved) if self._saved else None
-        for batch, reference, candidate in chain(probes, rest):
+        for each in chain(probes, rest):
+            batch, reference, _ = each
             paired = {
-                name: self._read(reading, candidate, reference[name], batch, probes[0][2])
+                name: self._read(name, reading, each, probes[0])
                 for name, reading in readings.items()
             }
             if order:
@@ -125,20 +126,22 @@ class Pairing:
             raise DataError("unpaired-outputs", self._place(probes[0][0]), message, hint)
         return {name: _with_fitted_scale(chosen[name], name, probes) for name in reference}
 
-    def _read(
-        self, reading: _Reading, candidate: Outputs, reference: Any, batch: Batch, first: Outputs
-    ) -> Any:
-        values = reading.arranged(candidate.get(reading.source), reference)
-        has_changed = values is None or (
-            reading.order is not None
-            and form_of(candidate[reading.source]) != form_of(first[reading.source])
+    def _read(self, name: str, reading: _Reading, results: Results, first: Results) -> Any:
+        (batch, references, candidates), (_, first_references, first_candidates) = results, first
+        reference, given = references[name], candidates.get(reading.source)
+        values = reading.arranged(given, reference)
+        must_keep_form = (
+            reading.order is not None and reference.shape == first_references[name].shape
         )
-        if has_changed:
+        has_changed = must_keep_form and form_of(given) != form_of(first_candidates[reading.source])
+        if values is None or has_changed:
             message = (
-                f"gives {described(candidate)} for {batch.origins[0]}, "
-                f"but {described(first)} for the first sample"
+                f"gives {described(candidates)} for {batch.origins[0]}, "
+                f"but {described(first_candidates)} for the first sample"
             )
-            hint = "Outputs must have one form for all samples. A file may be cut or written twice."
+            hint = "Outputs must have one form for all samples."
+            if self._saved:
+                hint += " A file may be cut short or written twice."
             raise DataError("unpaired-outputs", self._place(batch), message, hint)
         return _in_units_of(reference, values, reading.quantization)
 
@@ -186,11 +189,12 @@ def _best_reading(name: str, source: str, probes: list[Results], varies: bool) -
     if source not in candidates:
         return None
     reference, values = references[name], candidates[source]
-    if varies or not isinstance(reference, np.ndarray) or not isinstance(values, np.ndarray):
-        if _Reading(source).arranged(values, reference) is not None:
-            return _Reading(source)
-        if not isinstance(reference, np.ndarray) or not isinstance(values, np.ndarray):
-            return None
+    are_arrays = isinstance(reference, np.ndarray) and isinstance(values, np.ndarray)
+    as_it_is = _Reading(source)
+    if (varies or not are_arrays) and as_it_is.arranged(values, reference) is not None:
+        return as_it_is
+    if not are_arrays:
+        return None
     usual_dtypes = [reference.dtype.name, "float32"]
     raw_dtypes = dict.fromkeys(usual_dtypes + _RAW_DTYPES) if values.dtype == RAW else [None]
     orders = _orders(reference.shape, values.shape, len(batch.origins))
@@ -235,7 +239,6 @@ def _long_sides(shape: Shape) -> Shape:
 
 
 def _differ_in_length_at_most(one: Shape, other: Shape) -> bool:
-    """Equal sizes in another shape are a matter of layout."""
     if len(one) != len(other):
         return False
     return sum(ours != theirs for ours, theirs in zip(one, other, strict=True)) <= 1

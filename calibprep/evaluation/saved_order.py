@@ -39,6 +39,7 @@ class OrderCheck:
             for name, values in reference.items()
             if isinstance(values, np.ndarray)
             and values.shape == candidate[name].shape
+            and values.size >= count
             and values.size % count == 0
         ]
         if values := sum(pair.shape[2] for pair in pairs):
@@ -84,7 +85,7 @@ def _sketch(values: Array) -> Array:
     roots = np.copysign(np.sqrt(np.abs(values)), values)
     padded = np.pad(roots, [(0, 0), (0, 0), (0, -values.shape[2] % _SKETCH_LENGTH)])
     rows = padded.reshape(*values.shape[:2], -1, _SKETCH_LENGTH)
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), rows.shape[2])
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), rows.shape[2])
     sketch: Array = (signs @ rows).astype(np.float64)
     return sketch
 

@@ -15,7 +15,9 @@ from calibprep.runtimes import litert, onnx_runtime
 from calibprep.runtimes.runner import Feed, Outputs, described, one_by_one, running
 from calibprep.system.arrays import Array, Shape
 
-_LAYOUTS = {(0, 2, 3, 1): "channels last", (0, 3, 1, 2): "channels first"}
+Axes = Shape | None  # how an array is transposed, if at all
+
+_LAYOUTS: dict[Axes, str] = {(0, 2, 3, 1): "channels last", (0, 3, 1, 2): "channels first"}
 _CLIPPING_MARGIN = 0.02  # of an input's range, by which rounding may have moved it
 _MOST_CLIPPED_SHARE = 0.1
 
@@ -28,7 +30,7 @@ class ModelRunner:
         self._inputs, self._outputs = model.inputs, model.outputs
         if like and model.format == "onnx":
             self._inputs, self._outputs = _with_own_scales(model, like)
-        self._sources: dict[str, tuple[str, Shape | None]] | None = None
+        self._sources: dict[str, tuple[str, Axes]] | None = None
         self._clipped: Counter[str] = Counter()  # values, by input
         self._fed: Counter[str] = Counter()
         self._infer: Callable[[Feed], Outputs]
@@ -69,7 +71,7 @@ class ModelRunner:
                 low, high = _range_of(each)
                 margin = _CLIPPING_MARGIN * (high - low)
                 is_clipped = (values < low - margin) | (values > high + margin)
-                self._clipped[each.name] += np.count_nonzero(is_clipped)
+                self._clipped[each.name] += int(is_clipped.sum())
                 self._fed[each.name] += values.size
         stored = {each.name: _as_stored(feed[each.name], each) for each in self._inputs}
         with self._running():
@@ -90,7 +92,7 @@ class ModelRunner:
             for name, (source, axes) in self._sources.items()
         }
 
-    def _matched_inputs(self, feed: Feed) -> dict[str, tuple[str, Shape | None]]:
+    def _matched_inputs(self, feed: Feed) -> dict[str, tuple[str, Axes]]:
         """For each input, the feed's array and how its axes move. By name, or else by form."""
         if len(feed) != len(self._inputs):
             raise self._other_inputs(feed)
@@ -128,7 +130,7 @@ class ModelRunner:
         return DataError("other-inputs", self.model, message, hint)
 
 
-def _takes(input: TensorSpec, array: Array, axes: Shape | None) -> bool:
+def _takes(input: TensorSpec, array: Array, axes: Axes) -> bool:
     if axes and array.ndim != len(axes):
         return False
     shape = array.transpose(axes).shape if axes else array.shape

@@ -67,16 +67,18 @@ def compared_in_the_simulator(pixels):
     configure, _ = rig.build(f"--for rknn --model model.onnx {rig.VALUES}")
     example = re.sub(r"(?m)^rknn\.config\(.*$", configure, rig.example_with("rknn.inference"))
 
-    def noise_db():
+    def compared():
         Path("simulator.py").write_text(example)
         result = rig.calibprep("compare model.onnx simulator.py:run calib")
         print(f"CHECK   {result['verdict']}: {result['outputs']}", flush=True)
         assert result["samples"] == len(pixels)
-        return result["outputs"]["out"]["sqnr_db"]
+        return result["verdict"], result["outputs"]["out"]["sqnr_db"]
 
-    assert 25 < noise_db() < 60  # a float model would give more
+    verdict, sqnr_db = compared()
+    assert verdict != "broken" and 25 < sqnr_db < 60  # a float model would give more
     example = re.sub(r"std_values=\[\[.*?\]\]", "std_values=[[2550, 2550, 2550]]", example)
-    assert noise_db() < 10
+    verdict, sqnr_db = compared()
+    assert verdict == "broken" and sqnr_db < 10
 
 
 rig.run(compared_in_the_simulator, brights=[0])

@@ -34,21 +34,27 @@ def chain(path="float.onnx", spoilt=None, opset=13):
     return onnx_model(path, {"images": [1, 3, "height", "width"]}, nodes, weights, opset=opset)
 
 
-def quantized(model, form):
+def quantized(model, form, steps=quantization.QuantType.QUInt8):
     class Reader(quantization.CalibrationDataReader):
         feeds = iter(FEEDS)
 
         def get_next(self):
             return next(self.feeds, None)
 
-    uint8 = quantization.QuantType.QUInt8
-    quantization.quantize_static(model, "int8.onnx", Reader(), form, activation_type=uint8)
+    options = {"UseQDQContribOps": steps == quantization.QuantType.QUInt16}
+    quantization.quantize_static(
+        model, "int8.onnx", Reader(), form, activation_type=steps, extra_options=options
+    )
     return load_model("int8.onnx").graph
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_every_layer_of_a_sound_model_is_traced_and_clean(form):
-    found = sqnr_by_layer(load_model(chain()).graph, quantized("float.onnx", form), FEEDS)
+@pytest.mark.parametrize(
+    ("form", "steps"),
+    [("QDQ", "QUInt8"), ("QOperator", "QUInt8"), ("QDQ", "QInt8"), ("QDQ", "QUInt16")],
+)
+def test_every_layer_of_a_sound_model_is_traced_and_clean(form, steps):
+    candidate = quantized(chain(), quantization.QuantFormat[form], quantization.QuantType[steps])
+    found = sqnr_by_layer(load_model("float.onnx").graph, candidate, FEEDS)
     assert list(found) == ["to_conv0", "to_conv1", "to_conv2", "to_conv3", "to_out"]
     assert all(28 < sqnr < 60 for sqnr in found.values()), found
 
@@ -71,6 +77,17 @@ def test_a_known_error_is_measured_in_small_and_in_thinned_tensors(side, opset):
     feeds = [{"images": random_images(1, (3, side, side))}]
     (drop,) = worst_layers(load_model("float.onnx").graph, model, feeds)
     assert (drop.layer, drop.after_db) == ("to_conv0", pytest.approx(20, abs=0.01))
+
+
+def test_a_model_that_lists_its_weights_as_inputs_is_traced():
+    model = onnx.load(chain(opset=8))
+    model.ir_version = 3
+    for tensor in model.graph.initializer:
+        value = onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        model.graph.input.append(value)
+    onnx.save(model, "float.onnx")
+    graph = load_model("float.onnx").graph
+    assert min(sqnr_by_layer(graph, graph, FEEDS).values()) > 100
 
 
 def test_models_that_share_no_names_have_no_layers_to_name():

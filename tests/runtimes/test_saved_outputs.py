@@ -282,3 +282,18 @@ def test_saved_outputs_need_their_set():
     save()
     with pytest.raises(UsageError, match="needs the set"):
         open_runner("out")
+
+
+@pytest.mark.parametrize("count", [None, 5])
+@pytest.mark.parametrize(("target", "axes"), [("qnn", (0, 3, 1, 2)), ("trtexec", (0, 1, 2, 3))])
+def test_from_a_target_s_files_to_the_command(cli, photos, target, axes, count):
+    """ONNX Runtime stands in for the board, and reads the files as the board's tool would."""
+    model = heads()
+    cli("build", photos, f"-o set --for {target} --model {model} --scale 1/255")
+    stored_shape = (1, 8, 8, 3) if target == "qnn" else (1, 3, 8, 8)
+    for number, line in enumerate(Path("set/list.txt").read_text().splitlines()):
+        image = np.fromfile(Path("set", line), "f4").reshape(stored_shape).transpose(axes)
+        (as_qnn if target == "qnn" else as_trtexec)(number, outputs_of(model, image)[0])
+    result = cli(f"compare {model} out set --json", f"--count {count}" if count else "").json
+    assert result["samples"] == (count or 12)
+    assert all(output["sqnr_db"] > 100 for output in result["outputs"].values())
