@@ -20,6 +20,7 @@ _MERGED_TYPES = ("Add", "BatchNormalization", "Mul", *_CLAMPING_TYPES)
 _SCALE_PLACES = {"QGemm": 7, "QLinearConv": 6, "QLinearMatMul": 6, "QuantizeLinear": 1}
 _MOST_VALUES = 1 << 17  # that are kept of one tensor
 _LEAST_SLICING_OPSET = 10
+_LEAST_IR_VERSION = 4  # below it, constants must be listed as inputs
 _OURS = "calibprep/"
 
 
@@ -134,6 +135,7 @@ def _integers(node: Node | None) -> _Tensor | None:
 def _tracing_session(graph: Graph, tensors: list[_Tensor], is_thinned: bool) -> Session:
     """Its outputs are these tensors. Large ones are thinned as they are made, to bound memory."""
     model = copy_of(graph.model)
+    model.ir_version = max(model.ir_version, _LEAST_IR_VERSION)
     del model.graph.node[:], model.graph.output[:]
     taps: dict[str, list[Node]] = {}
     for number, tensor in enumerate(tensors):

@@ -29,7 +29,7 @@ Results = tuple[Batch, Outputs, Outputs]  # with the reference's outputs, then t
 PROBED_SAMPLES = 8
 MOST_PROBED_BYTES = 32 * MIB
 _MOST_PROBED_VALUES = 30_000  # of one output in one batch
-_MOST_MOVED_AXES = 5
+_MOST_PERMUTED_AXES = 5
 _CONVINCING_CORRELATION = 0.5
 _CLEARLY_CLOSER = 0.7  # of the first reading's distance from a correlation of 1
 _LEAST_SIGNIFICANCE = 2.65  # in standard deviations of a correlation that is due to chance
@@ -223,7 +223,7 @@ def _orders(shape: Shape, stored_shape: Shape, batch_size: int) -> list[Shape]:
     is_batched = batch_size > 1 and shape[:1] == (batch_size,)
     moving = [axis for axis in range(is_batched, len(shape)) if shape[axis] > 1]
     orders = []
-    for moved in permutations(moving[:_MOST_MOVED_AXES]):
+    for moved in permutations(moving[:_MOST_PERMUTED_AXES]):
         places = dict(zip(moving, moved, strict=False))
         orders.append(tuple(places.get(axis, axis) for axis in range(len(shape))))
     sides = _long_sides(stored_shape)
