@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ from calibprep.problems.wording import counted
 from calibprep.runtimes import Outputs, Runner, open_runner
 from calibprep.system.arrays import Array
 from calibprep.system.files import MIB
+from calibprep.system.workers import Workers, usable_cores
 
 _MOST_KEPT_BYTES = 200 * MIB
 _MOST_WORST = 12
@@ -164,13 +166,25 @@ class Judge:
         return run.judgement(candidate.name)
 
     def _results(self, candidate: Runner) -> Iterator[Results]:
-        for number, batch in enumerate(self.batches):
-            wanted = self._outputs.get(number)
-            if wanted is None:
-                wanted = _run(self.reference, batch)
-                if self._kept_bytes < self._most_bytes:
-                    self._keep(number, wanted)
-            yield batch, wanted, _run(candidate, batch)
+        """The float model runs ahead on another thread, so that no core waits while we decode.
+
+        The candidate stays on the caller's thread, to which a GPU's context may belong.
+        """
+        one_at_a_time = threading.Lock()
+
+        def with_reference(numbered: tuple[int, Batch]) -> tuple[Batch, Outputs]:
+            number, batch = numbered
+            with one_at_a_time:
+                if (outputs := self._outputs.get(number)) is None:
+                    outputs = _run(self.reference, batch)
+                    if self._kept_bytes < self._most_bytes:
+                        self._keep(number, outputs)
+            return batch, outputs
+
+        workers = Workers(min(2, usable_cores()))
+        with workers.in_order(with_reference, enumerate(self.batches), ahead=2) as references:
+            for batch, wanted in references:
+                yield batch, wanted, _run(candidate, batch)
 
     def _keep(self, number: int, outputs: Outputs) -> None:
         self._outputs[number] = outputs

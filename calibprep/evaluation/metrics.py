@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.boxes import iou
+from calibprep.evaluation.boxes import iou, share_inside
 from calibprep.system.arrays import Array
 
 _NEAR_NOTHING = 5.0  # points
 _Z_95 = 1.96
-_RESAMPLES = 200
-_RESAMPLES_AT_ONCE, _PHOTOS_AT_ONCE = 20, 200  # which bound the memory
+_RESAMPLES = 100
+_RESAMPLES_AT_ONCE, _PHOTOS_AT_ONCE = 34, 200  # which bound the memory
 _RECALLS = np.linspace(0, 1, 101)
 _NEAR_IOU = 0.49  # just under the least that can match
 _THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
@@ -123,9 +123,9 @@ def _rankings(truth: Sequence[Array], found: Sequence[Array]) -> Iterator[_Ranki
     object_photos, photos = (np.repeat(range(len(a)), [len(r) for r in a]) for a in (truth, found))
     parts = (slice(at, at + _PHOTOS_AT_ONCE) for at in range(0, len(truth), _PHOTOS_AT_ONCE))
     is_right, is_ignored = np.hstack([_matches(truth[part], found[part]) for part in parts])
-    is_single = objects[:, 4] == 0
+    is_single, can_count = objects[:, 4] == 0, ~is_ignored.all(axis=1)
     for kind in np.unique(objects[is_single, 5]):
-        own = np.flatnonzero(detections[:, 5] == kind)
+        own = np.flatnonzero((detections[:, 5] == kind) & can_count)
         own = own[np.argsort(-detections[own, 4], kind="stable")]
         matched = np.flatnonzero((is_right[own] | is_ignored[own]).any(axis=1))
         yield _Ranking(
@@ -184,8 +184,10 @@ def _matches(truth: Sequence[Array], found: Sequence[Array]) -> Array:
 
 def _near_an_object(rows: Array, objects: Array) -> Array:
     places, others = np.nonzero(rows[:, 5:] == objects[:, 5])
-    is_crowd = objects[others, 4] > 0
-    return np.unique(places[is_crowd | (iou(rows[places], objects[others]) > _NEAR_IOU)])
+    boxes, others = rows[places], objects[others]
+    # In a crowd, what counts is how much of the detection lies inside.
+    overlaps = np.where(others[:, 4] > 0, share_inside(boxes, others), iou(boxes, others))
+    return np.unique(places[overlaps > _NEAR_IOU])
 
 
 def _annotation(id: int, image: int, corners: list[float]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.metrics import Labelled, mean_average_precision, share_right
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import counted
-from calibprep.sampling.regions import _upright_edges as upright_edges
+from calibprep.sampling.regions import upright_edges
 from calibprep.sources.source import ClassId, Truth
 from calibprep.system.arrays import Array
 

@@ -1,13 +1,13 @@
 """How far a quantized model's outputs are from the float model's."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from calibprep.evaluation.output_kinds import Kind, as_columns, kinds_of
+from calibprep.evaluation.output_kinds import Kind, as_columns
 from calibprep.runtimes import Outputs
 from calibprep.system.arrays import Array
 
@@ -30,9 +30,6 @@ class OutputFigures:
     cosine_similarity: float | None = None
 
 
-Comparison = dict[str, OutputFigures]  # MOVED
-
-
 def decibels(signal: float, noise: float) -> float | None:
     """None if there is no signal to speak of. Noise that is not a number is the worst noise."""
     if not 0 < signal < math.inf:
@@ -40,14 +37,6 @@ def decibels(signal: float, noise: float) -> float | None:
     if not math.isfinite(noise):
         return -_EXACT_DB
     return 10 * math.log10(signal / noise) if noise else _EXACT_DB
-
-
-def compare(graph: Any, results: Iterable[tuple[Outputs, Outputs]]) -> Comparison:  # MOVED
-    signal = None
-    for wanted, found in results:
-        signal = signal or Signal(kinds_of(graph, wanted))
-        signal.add(wanted, found, 1)
-    return signal.figures() if signal else {}
 
 
 def worst_db(outputs: Mapping[str, OutputFigures]) -> float | None:

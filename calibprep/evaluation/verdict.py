@@ -93,18 +93,3 @@ def verdict_problems(verdict: Verdict, file: StrPath, remedy: str) -> list[Probl
         message = "is doubtful: it may have lost some accuracy"
         return [warning("int8-doubtful", os.fspath(file), message, remedy)]
     return []
-
-
-def verdict_of(outputs: Mapping[str, OutputFigures]) -> Verdict:  # MOVED, to Judge
-    limits = {"detections": (1.5, 2.5), "class scores": (8, 15), "embedding": (5, 14)}
-
-    def of(figures: OutputFigures) -> Verdict:
-        (low, high), score = limits.get(figures.kind, (0, 20)), figures.column_snr_db
-        if score is None or score >= high:
-            return "cannot tell" if score is None else "sound"
-        if score >= low:
-            return "doubtful" if figures.kind in limits else "cannot tell"
-        agrees = (figures.top1_agreement or 0) >= 0.9 or (figures.cosine_similarity or 0) >= 0.98
-        return "doubtful" if agrees else "broken"
-
-    return max(map(of, outputs.values()), key=["sound", "cannot tell", "doubtful", "broken"].index)

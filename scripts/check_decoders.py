@@ -1,0 +1,153 @@
+"""Checks the decoders of boxes against each family's own code, on networks with random weights.
+
+python scripts/check_decoders.py [NAME ...]
+
+It needs torch, ultralytics, transformers and yolov5. Real models are in tests/evaluation.
+Each task must be recognised, and give the boxes that the family's code gives for the same outputs.
+"""
+
+import os
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+os.environ |= {"YOLO_OFFLINE": "1", "YOLO_VERBOSE": "false"}
+os.environ |= {"YOLO_AUTOINSTALL": "false", "YOLOv5_AUTOINSTALL": "false"}
+
+import numpy as np
+import onnxruntime
+import torch
+from PIL import Image
+
+from calibprep.evaluation.probe import Probe
+from calibprep.evaluation.tasks import recognised
+
+SIZE = WIDTH, HEIGHT = 320, 256
+PHOTOS = sorted((Path(__file__).parents[1] / "sample_data/coco/images").iterdir())[:4]
+PIXELS = np.stack([Image.open(photo).convert("RGB").resize(SIZE) for photo in PHOTOS])
+IMAGES = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255
+LEAST_SCORE = 0.25
+
+
+def enliven(network, score_layers, sparse=True):
+    """Fit the batch norms to the photos, and spread the scores so that a few pass the threshold."""
+
+    def spread(layer, inputs, result):
+        # Ultralytics predicts one class for a candidate, and validates with all, as we do.
+        if sparse:
+            layer.weight[1:-1], layer.weight[-1] = 0, -layer.weight[0]
+        layer.bias.zero_()
+        by_class = layer.forward(*inputs).movedim(1 if result.ndim == 4 else -1, 0).flatten(1)
+        gain = 1.5 / by_class[0].std()
+        layer.weight *= gain
+        layer.bias -= gain * by_class.mean(dim=1) + (4.5 if sparse else 3.5)
+
+    hooks = [layer.register_forward_hook(spread) for layer in score_layers]
+    network.eval()
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.train().momentum = 1.0
+    with torch.no_grad():
+        network(IMAGES)
+    for hook in hooks:
+        hook.remove()
+    return network.eval()
+
+
+def from_ultralytics(name, **export):
+    import ultralytics
+
+    family = ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO
+    model = family(f"{name}.yaml")
+    head = model.model.model[-1]
+    branches = [*getattr(head, "cv3", []), *getattr(head, "one2one_cv3", [])]
+    layers = [branch[-1] for branch in branches] or list(head.dec_score_head)
+    enliven(model.model, layers)
+    path = model.export(format="onnx", imgsz=(HEIGHT, WIDTH), simplify=False, opset=17, **export)
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    results = [session.run(None, {"images": image[None].numpy()}) for image in IMAGES]
+    outputs = dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
+    exported, boxes = family(path), []
+    for image in IMAGES:
+        [result] = exported.predict(image[None], conf=LEAST_SCORE, verbose=False)
+        found = result.boxes if result.obb is None else result.obb
+        boxes.append(np.column_stack([found.xyxy, found.conf, found.cls]))
+    return outputs, session.get_modelmeta().custom_metadata_map, boxes
+
+
+def from_yolov5():
+    import yolov5
+    from yolov5.models.yolo import DetectionModel
+    from yolov5.utils.general import non_max_suppression
+
+    network = DetectionModel(Path(yolov5.__file__).parent / "models/yolov5n.yaml")
+    with torch.no_grad():
+        table = enliven(network, network.model[-1].m, sparse=False)(IMAGES)[0]
+    found = [non_max_suppression(t[None], LEAST_SCORE, 0.6, multi_label=True)[0] for t in table]
+    return {"output0": table.numpy()}, {}, [rows.numpy() for rows in found]
+
+
+def from_transformers():
+    from transformers import RTDetrImageProcessor
+    from transformers.models.rt_detr.modeling_rt_detr import RTDetrObjectDetectionOutput
+
+    logits, boxes = 1.5 * torch.randn(4, 300, 80) - 6, 0.1 + 0.5 * torch.rand(4, 300, 4)
+    results = RTDetrImageProcessor().post_process_object_detection(
+        RTDetrObjectDetectionOutput(logits=logits, pred_boxes=boxes),
+        LEAST_SCORE,
+        [(HEIGHT, WIDTH)] * 4,
+    )
+    found = [np.column_stack([r["boxes"], r["scores"], r["labels"]]) for r in results]
+    return {"logits": logits.numpy(), "pred_boxes": boxes.numpy()}, {}, found
+
+
+CASES = {  # the task that is expected, and what gives the outputs and the family's boxes
+    "yolov8": ("yolov8", partial(from_ultralytics, "yolov8n")),
+    "yolov8-p2": ("yolov8", partial(from_ultralytics, "yolov8n-p2")),
+    "segment": ("yolov8", partial(from_ultralytics, "yolo11n-seg")),
+    "pose": ("yolov8", partial(from_ultralytics, "yolo11n-pose")),
+    "obb": ("yolov8", partial(from_ultralytics, "yolo11n-obb")),
+    "nms": ("yolov10", partial(from_ultralytics, "yolo11n", nms=True)),
+    "yolov10": ("yolov10", partial(from_ultralytics, "yolov10n", nms=False)),
+    "yolo26": ("yolov10", partial(from_ultralytics, "yolo26n", nms=False)),
+    "yolo26-obb": ("yolov10", partial(from_ultralytics, "yolo26n-obb", nms=False)),
+    "ultralytics-rtdetr": ("yolov10", partial(from_ultralytics, "yolov8n-rtdetr")),
+    "yolov5": ("yolov5", from_yolov5),
+    "transformers-rtdetr": ("rt-detr", from_transformers),
+}
+
+
+def shared(ours, theirs):
+    """How many of their boxes we have too. Some families cut theirs to the picture."""
+    ours, theirs = (
+        [*rows[:, :4].clip(0, SIZE * 2).T, *(100 * rows[:, 4:].T)] for rows in (ours, theirs)
+    )
+    differences = np.abs(np.transpose(theirs)[:, None] - np.transpose(ours)).max(axis=2)
+    return int((differences.min(axis=1, initial=1) < 0.1).sum())
+
+
+def check(name):
+    torch.manual_seed(0)
+    expected, make = CASES[name]
+    outputs, metadata, theirs = make()
+    task, decoder = recognised(Probe(outputs, SIZE, metadata)) or (None, None)
+    if task != expected:
+        print(f"{name}: FAILED, taken for {task}")
+        return False
+    samples = [{key: values[n : n + 1] for key, values in outputs.items()} for n in range(4)]
+    ours = [decoder.decode(sample).from_score(LEAST_SCORE).rows for sample in samples]
+    same, counts = sum(map(shared, ours, theirs)), [sum(map(len, each)) for each in (ours, theirs)]
+    # Rotated boxes are suppressed by another measure of overlap, which leaves fewer.
+    passes = counts[1] >= 10 and same == (counts[1] if name == "obb" else max(counts))
+    outcome = "ok" if passes else "FAILED"
+    print(f"{name}: {outcome}, {same} boxes are the same, of our {counts[0]} and their {counts[1]}")
+    return passes
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["YOLO_CONFIG_DIR"] = folder
+        os.chdir(folder)
+        sys.exit(not all([check(name) for name in sys.argv[1:] or CASES]))
