@@ -1,9 +1,12 @@
 """Times calibprep as a whole process, in turn with its peers, on any folder of JPEG photos.
 
-The peers need ImageMagick, libvips, and pip's opencv-python-headless, pyvips and pycocotools.
+It needs Linux and opencv-python-headless, and prints Markdown. The other peers in bench/peers.py
+(libvips, mogrify) are timed with --more-peers. On two cores a run takes under eight minutes, once
+its inputs have been made.
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -13,51 +16,112 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-HELPERS = Path(__file__).parent / "bench"
+ROOT = Path(__file__).resolve().parents[1]
+HELPERS = ROOT / "scripts/bench"
 PYTHON = sys.executable
 CALIBPREP = [PYTHON, "-m", "calibprep"]
 STREAM = "import calibprep, sys\nfor batch in calibprep.BatchStream(sys.argv[1]): pass"
-LOAD_COCO = "import pycocotools.coco, sys; pycocotools.coco.COCO(sys.argv[1])"
-FLOAT_416 = "--size 416 --scale 1/255 --format npy --batch-size 8"
+YOLOX_BATCHES = "--preset yolox --format npy --batch-size 8"
+
+
+class Program(NamedTuple):
+    words: list
+    package: Path = ROOT  # the checkout whose calibprep it imports
+    times_itself: bool = False  # it prints its seconds, which leave out its imports
+
+
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    printed: str
 
 
 class Bench:
-    def __init__(self, photos, work, runs):
-        self.photos, self.work, self.runs = photos, work, runs
-        self.output = work / "output"
+    def __init__(self, given):
+        self.given, self.work = given, given.work
+        self.output = self.work / "output"
 
     def corpus(self, kind, count):
         folder = self.work / f"{kind}-{count}"
         if not folder.exists():
-            run([PYTHON, HELPERS / "corpus.py", self.photos, folder, kind, count])
+            self.run(
+                Program([PYTHON, HELPERS / "corpus.py", self.given.photos, folder, kind, count])
+            )
         return folder
 
-    def ours(self, source, options):
+    def warmed(self, kind, count):
+        """The corpus, read once so that no program pays for the disk."""
+        folder = self.corpus(kind, count)
+        for path in folder.iterdir():
+            path.read_bytes()
+        return folder
+
+    def build(self, source, options):
         return [*CALIBPREP, "build", source, "-o", self.output, *options.split()]
 
-    def against_peers(self, source, side, kind, options, peers):
-        commands = {"calibprep": self.ours(source, f"--size {side} --format {kind} {options}")}
-        for peer in peers.split():
-            commands[peer] = [PYTHON, HELPERS / "peers.py", peer, source, self.output, side, kind]
-        self.compare(commands)
+    def releases(self, words, **fields):
+        """The same words for this checkout and for the baseline."""
+        programs = {"calibprep": Program(words, **fields)}
+        if self.given.baseline:
+            programs["baseline"] = Program(words, self.given.baseline, **fields)
+        return programs
 
-    def compare(self, commands):
-        """The first round is not timed. It warms the file cache, and sums the workers' memory."""
-        results = {name: [] for name in commands}
-        for round_ in range(self.runs + 1):
-            for name, command in commands.items():
-                shutil.rmtree(self.output, ignore_errors=True)
-                os.sync()
-                results[name].append(run(command, sums_workers=round_ == 0))
-        ours = None
-        for name, (first, *rounds) in results.items():
-            times, peaks, _ = zip(*rounds, strict=True)
-            peaks = (*peaks, first[1])
-            ours = ours or median(times)
-            spread = f"({min(times):.2f} to {max(times):.2f})"
-            figures = f"{median(times):6.2f} s {spread:18} {max(peaks):5.0f} MB"
-            print(f"  {name:16} {figures}   first / this: {ours / median(times):.2f}", flush=True)
+    def against_peers(self, work, source, side, kind, options, peers):
+        programs = self.releases(self.build(source, f"--size {side} --format {kind} {options}"))
+        for peer in [*peers, *self.given.more_peers]:
+            words = [PYTHON, HELPERS / "peers.py", peer, source, self.output, side, kind]
+            programs[peer] = Program(words)
+        self.time(work, programs)
+
+    def time(self, work, programs, most_runs=sys.maxsize):
+        """A row for each program, against the first."""
+        results = {name: [] for name in programs}
+        for _ in range(min(self.given.runs, most_runs)):
+            for name, program in programs.items():
+                results[name].append(self.run(program))
+        first = None
+        for name, runs in results.items():
+            times = [run.seconds for run in runs]
+            seconds, cpu = median(times), median(run.cpu_seconds for run in runs)
+            ratio = f"{first / seconds:.2f}" if first else ""
+            spread = f"{min(times):.2f} to {max(times):.2f}" if runs[1:] else "one run"
+            memory = max(run.megabytes for run in runs)
+            cells = [f"{seconds:.2f}", spread, f"{cpu:.2f}", f"{memory:,.0f}", ratio]
+            print(f"| {' | '.join(['' if first else work, name, *cells])} |", flush=True)
+            first = first or seconds
+
+    def run(self, program):
+        shutil.rmtree(self.output, ignore_errors=True)
+        os.sync()
+        settings = {**os.environ, "PYTHONPATH": str(program.package), "ORT_DISABLE_TELEMETRY": "1"}
+        words = [str(word) for word in program.words]
+        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            start = time.perf_counter()
+            process = subprocess.Popen(words, stdout=out, stderr=err, cwd=self.work, env=settings)
+            summed = peak_with_workers(process.pid)
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - start
+            out.seek(0)
+            err.seek(0)
+            if status:
+                sys.exit(f"{' '.join(words)} failed:\n{err.read().decode()}")
+            printed = out.read().decode()
+        seconds = float(printed) if program.times_itself else seconds
+        peak = max(summed, usage.ru_maxrss * 1024)
+        return Run(seconds, usage.ru_utime + usage.ru_stime, peak / 1e6, printed)
+
+
+def peak_with_workers(pid):
+    """Waits for the process to end. It looks seldom, as looking slows the process down."""
+    peak, next_look = 0, time.monotonic()
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        if time.monotonic() > next_look:
+            peak, next_look = max(peak, shared_out_bytes(pid)), time.monotonic() + 0.4
+        time.sleep(0.005)
+    return peak
 
 
 def shared_out_bytes(pid):
@@ -70,145 +134,125 @@ def shared_out_bytes(pid):
     return (int(own[1]) * 1024 if own else 0) + sum(map(shared_out_bytes, children))
 
 
-def run(command, sums_workers=False):
-    """Seconds, peak megabytes and the output."""
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log)
-        summed, ended = 0, os.WEXITED | os.WNOHANG | os.WNOWAIT
-        while sums_workers and not os.waitid(os.P_PID, process.pid, ended):
-            summed = max(summed, shared_out_bytes(process.pid))
-            time.sleep(0.02)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        log.seek(0)
-        if status:
-            sys.exit(f"{command} failed:\n{log.read().decode()}")
-        return seconds, max(summed, usage.ru_maxrss * 1024) / 1e6, log.read()
+def start(bench):
+    source = bench.warmed("copies", 512)
+    bench.time("`--help`", bench.releases([*CALIBPREP, "--help"]))
+    bench.time("2 photos", bench.releases(bench.build(source, "--size 300 --count 2")))
 
 
 def ppm(bench):
-    """1,024 photos to 300x300 PPM, default recipe"""
-    peers = "pillow pillow-draft mogrify opencv libvips floor"
-    bench.against_peers(bench.corpus("copies", 1024), 300, "ppm", "--count all", peers)
+    for count, peers in {512: ["pillow"], 1024: [], 2048: ["pillow-draft"]}.items():
+        work = f"{count:,} photos to 300x300 PPM"
+        bench.against_peers(work, bench.warmed("copies", count), 300, "ppm", "--count all", peers)
 
 
-def ppm_512(bench):
-    """512 photos to 300x300 PPM, default recipe"""
-    bench.against_peers(bench.corpus("copies", 512), 300, "ppm", "", "pillow pillow-draft")
-
-
-def ppm_2048(bench):
-    """2,048 photos to 300x300 PPM, default recipe"""
-    bench.against_peers(bench.corpus("copies", 2048), 300, "ppm", "--count all", "pillow-draft")
-
-
-def many_cores(bench):
-    """4,096 photos to 300x300 PPM: the default recipe, then opencv-linear"""
-    source = bench.corpus("copies", 4096)
-    bench.against_peers(source, 300, "ppm", "--count all", "pillow-draft")
-    bench.against_peers(source, 300, "ppm", "--count all --filter opencv-linear", "opencv")
-
-
-def from_images(bench):
-    """1,024 photos streamed as 320x320 floats, from opening the stream to its last batch"""
-    source, seconds = bench.corpus("copies", 1024), {"calibprep": [], "loop": []}
-    for _ in range(bench.runs + 1):
-        for subject, times in seconds.items():
-            times.append(float(run([PYTHON, HELPERS / "streaming.py", source, subject])[2]))
-    ours, loop = (median(times[1:]) for times in seconds.values())
-    print(f"  calibprep {ours:.2f} s, a bare OpenCV loop {loop:.2f} s: {ours / loop:.2f}")
-
-
-def crops(bench):
-    """2,000 person crops from a COCO file of train2017's size"""
-    file = bench.corpus("coco", 118_287) / "instances_train2017.json"
-    options = "--size 192x256 --boxes aspect --category person --count 2000 --keep-duplicates"
-    bench.compare({"calibprep": bench.ours(file, options)})
-
-
-def convert(bench):
-    """A 5 GB set of 640x640 floats, converted to one array of pixels and to one of floats"""
-    kept = bench.work / "kept"
-    options = "--force --count all --preset ultralytics --format npy".split()
-    run([*CALIBPREP, "build", bench.corpus("copies", 1024), "-o", kept, *options])
-    command = [*CALIBPREP, "convert", kept, "-o", bench.output, "--for"]
-    bench.compare({target: [*command, target] for target in ("hailo", "modelopt")})
-    shutil.rmtree(kept)
-
-
-def ppm_opencv(bench):
-    """1,024 photos to 300x300 PPM, opencv-linear"""
-    options = "--count all --filter opencv-linear"
-    bench.against_peers(bench.corpus("copies", 1024), 300, "ppm", options, "opencv floor")
+def opencv(bench):
+    work, options = "1,024 photos with `opencv-linear`", "--count all --filter opencv-linear"
+    bench.against_peers(work, bench.warmed("copies", 1024), 300, "ppm", options, ["opencv"])
 
 
 def npy(bench):
-    """512 photos to 640x640 float32 NPY, ultralytics"""
-    source = bench.corpus("copies", 512)
-    bench.against_peers(source, 640, "npy", "--preset ultralytics", "opencv floor")
+    source, options = bench.warmed("copies", 512), "--preset ultralytics"
+    bench.against_peers("512 photos to 640x640 float32", source, 640, "npy", options, ["opencv"])
+    for options in (YOLOX_BATCHES, f"{YOLOX_BATCHES} --layout nhwc"):
+        bench.time(f"512 photos, `{options}`", bench.releases(bench.build(source, options)))
 
 
 def large(bench):
-    """96 twelve-megapixel photos to 640x640 PPM, default recipe"""
-    bench.against_peers(
-        bench.corpus("large", 96), 640, "ppm", "", "opencv libvips pillow-draft floor"
-    )
+    work = "96 twelve-megapixel photos to 640x640 PPM"
+    bench.against_peers(work, bench.warmed("large", 96), 640, "ppm", "", ["pillow-draft"])
 
 
-def scaling(bench):
-    """4,096 photos streamed at 300x300, opencv-linear: one worker against one a core"""
-    source, cores = bench.corpus("copies", 4096), len(os.sched_getaffinity(0))
-    for subject in ("calibprep", "loop"):
-        commands = ([PYTHON, HELPERS / "scaling.py", source, n, subject] for n in (1, cores))
-        one, many = (median(float(run(c)[2]) for _ in range(bench.runs)) for c in commands)
-        print(f"  {subject:16} {one:.2f} s, and {many:.2f} s on {cores}: {one / many:.1f} times")
+def from_images(bench):
+    words = [PYTHON, HELPERS / "streaming.py", bench.warmed("copies", 1024)]
+    programs = bench.releases([*words, "calibprep"], times_itself=True)
+    programs["a bare loop"] = Program([*words, "loop"], times_itself=True)
+    bench.time("`from_images`: 1,024 photos as 320x320 floats", programs)
 
 
-def coco(bench):
-    """512 from a COCO file of train2017's size"""
-    file = bench.corpus("coco", 118_287) / "instances_train2017.json"
-    print(f"  ({file.stat().st_size / 1e6:.0f} MB)")
-    ours = bench.ours(file, "--size 300 --keep-duplicates")
-    bench.compare({"calibprep": ours, "COCO(path)": [PYTHON, "-c", LOAD_COCO, file]})
-
-
-def folder(bench):
-    """512 from a folder of many files"""
-    sources = {f"{count:,} files": bench.corpus("links", count) for count in (1_000_000, 1000)}
+def large_inputs(bench):
+    annotations = bench.corpus("coco", 118_287) / "instances_train2017.json"
+    folder = bench.corpus("links", 1_000_000)
+    annotations.read_bytes()  # into the system's cache, as is the folder's listing
+    os.listdir(folder)
     options = "--size 300 --keep-duplicates"
-    bench.compare({name: bench.ours(source, options) for name, source in sources.items()})
+    sources = {"a COCO file of train2017's size": annotations, "1,000,000 files": folder}
+    for work, source in sources.items():
+        bench.time(f"512 from {work}", bench.releases(bench.build(source, options)), most_runs=2)
+    options = "--size 192x256 --boxes aspect --category person --count 2000 --keep-duplicates"
+    crops = Program(bench.build(annotations, options))
+    bench.time("2,000 person crops from that COCO file", {"calibprep": crops}, most_runs=1)
 
 
 def memory(bench):
-    """416x416 float32 in batches of 8"""
-    source, kept = bench.corpus("copies", 1280), bench.work / "kept"
-    run([*CALIBPREP, "build", source, "-o", kept, "--force", "--count=all", *FLOAT_416.split()])
-    builds = {f"build {n}": bench.ours(source, f"{FLOAT_416} --count {n}") for n in (1280, 128)}
-    bench.compare({**builds, "stream 1280": [PYTHON, "-c", STREAM, kept]})
+    source, kept = bench.warmed("copies", 1280), bench.work / "kept"
+    options = "--size 416 --scale 1/255 --format npy --batch-size 8"
+    for count in (128, 1280):
+        words = bench.build(source, f"{options} --count {count}")
+        bench.time(f"{count:,} photos to 416x416 float32", bench.releases(words), most_runs=1)
+    shutil.rmtree(kept, ignore_errors=True)
+    bench.output.rename(kept)
+    bench.time("streaming those 1,280", bench.releases([PYTHON, "-c", STREAM, kept]), most_runs=1)
+    convert = Program([*CALIBPREP, "convert", kept, "-o", bench.output, "--for", "modelopt"])
+    bench.time("converting those 1,280 for ModelOpt", {"calibprep": convert}, most_runs=1)
     shutil.rmtree(kept)
 
 
-def start(bench):
-    """calibprep --help"""
-    bench.compare({"calibprep": [*CALIBPREP, "--help"]})
+def compare(bench):
+    model, options = bench.given.detector, bench.given.detector_options.split()
+    if model is None:
+        return
+    int8, source = bench.work / f"{model.stem}-int8.onnx", bench.warmed("copies", 5000)
+    if not int8.exists():
+        bench.run(
+            Program([*CALIBPREP, "quantize", model, bench.given.photos, "-o", int8, *options])
+        )
+    ours = [*CALIBPREP, "compare", model, int8, source, *options, "--count"]
+    bare = Program([PYTHON, HELPERS / "inference.py", model, int8, 1000], times_itself=True)
+    programs = {"calibprep": Program([*ours, 1000]), "bare inference": bare}
+    bench.time(f"`compare`: {model.name}, 1,000 photos", programs, most_runs=1)
+    bench.time("`compare`: 5,000 photos", {"calibprep": Program([*ours, 5000])}, most_runs=1)
+
+
+def serial(bench):
+    """Amdahl's law, from the CPU time of each part of a build."""
+    words = bench.build(bench.warmed("copies", 2048), "--size 300 --count all --quiet")
+    program = Program([PYTHON, HELPERS / "serial.py", *words[len(CALIBPREP) :], "--workers", 2])
+    parts = json.loads(bench.run(program).printed)
+    print("\nCPU seconds for 2,048 photos to 300x300 PPM:", end=" ")
+    print(", ".join(f"{name} {seconds:.2f}" for name, seconds in parts.items()))
+    alone, shared_out = parts["start"] + parts["finish"], parts["parent"] + parts["workers"]
+    for cores in (2, 4, 8, 16):
+        seconds = alone + max(parts["parent"], shared_out / cores)
+        speed_up = (alone + shared_out) / seconds
+        print(f"- calculated for {cores} cores: {seconds:.2f} s, {speed_up:.1f} times one core")
 
 
 def main():
-    rows = [ppm, ppm_512, ppm_2048, ppm_opencv, npy, large, from_images, many_cores, scaling]
-    rows += [coco, crops, folder, memory, convert, start]
+    rows = [start, ppm, opencv, npy, large, from_images, large_inputs, memory, compare, serial]
     by_name = {row.__name__: row for row in rows}
+
+    def path(text):
+        return Path(text).resolve()
+
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path)
+    parser.add_argument("photos", type=path)
+    parser.add_argument("--work", type=path, required=True, help="keeps the inputs, about 3 GB")
+    parser.add_argument("--baseline", type=path, help="a checkout of an earlier release")
+    parser.add_argument("--detector", type=path, help="a float ONNX model, for `compare`")
+    parser.add_argument("--detector-options", default="", help="its recipe, as one quoted text")
+    parser.add_argument("--more-peers", nargs="+", default=[], help="libvips, mogrify or floor")
     parser.add_argument("--rows", nargs="+", choices=by_name, default=list(by_name))
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--work", type=Path, help="keeps the inputs, about 10 GB, for a next run")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(arguments.photos, arguments.work or Path(temporary), arguments.runs)
-        for name in arguments.rows:
-            print(by_name[name].__doc__, flush=True)
-            by_name[name](bench)
+    parser.add_argument("--runs", type=int, default=3)
+    given = parser.parse_args()
+    given.work.mkdir(parents=True, exist_ok=True)
+    bench = Bench(given)
+    print(
+        "| Work | Program | Seconds | Range | CPU seconds | MB | Ours / its |\n" + "|---" * 7 + "|"
+    )
+    for name in given.rows:
+        by_name[name](bench)
+    shutil.rmtree(bench.output, ignore_errors=True)
 
 
 if __name__ == "__main__":
