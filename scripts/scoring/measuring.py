@@ -5,16 +5,18 @@ import os
 import pickle
 import random
 import re
+import struct
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scoring import cache_simulation, metrics, tools
+from scoring import metrics, tools
 from scoring.models import MODELS, open_session
 
 import calibprep as cp
+from calibprep.tensorrt.calibrating import simulation
 
 CALIBRATION_PHOTOS = 32
 
@@ -117,8 +119,8 @@ class Bench(NamedTuple):
         output = self.output_of(variant)
         if not variant.is_cache:
             return open_session(output, is_simulation="--for tensorrt" in variant.tool)
-        simulation = cache_simulation.simulated(self.model_file(variant.model), output)
-        return open_session(simulation.SerializeToString(), is_simulation=True)
+        simulated = simulation(self.model_file(variant.model), _scales_in(output))
+        return open_session(simulated.SerializeToString(), is_simulation=True)
 
     def make(self, variant):
         """The tool's cost, and what it says of its result."""
@@ -170,6 +172,11 @@ class Bench(NamedTuple):
             return {"verdict": result.verdict, "agreement": result.agreement}
 
         return figures | _kept(self.file_of(variant, ".judged.pickle", is_of_this_run=True), run)
+
+
+def _scales_in(cache):
+    pairs = (line.rsplit(": ", 1) for line in cache.read_text().splitlines()[1:])
+    return {name: struct.unpack(">f", bytes.fromhex(bits.zfill(8)))[0] for name, bits in pairs}
 
 
 def _made(folder):
