@@ -19,7 +19,7 @@ def as_rows(corners: Array, scores: Array, classes: Array) -> Array:
 
 
 def iou(first: Array, second: Array) -> Array:
-    """Intersection over union, row by row."""
+    """Intersection over union, along the last axis. The other axes broadcast."""
     shared = _shared_area(first, second)
     result: Array = shared / np.maximum(_area(first) + _area(second) - shared, 1e-12)
     return result
@@ -31,14 +31,14 @@ def share_inside(boxes: Array, others: Array) -> Array:
 
 
 def _shared_area(first: Array, second: Array) -> Array:
-    left, top = (np.maximum(first[:, side], second[:, side]) for side in (0, 1))
-    right, bottom = (np.minimum(first[:, side], second[:, side]) for side in (2, 3))
+    left, top = (np.maximum(first[..., side], second[..., side]) for side in (0, 1))
+    right, bottom = (np.minimum(first[..., side], second[..., side]) for side in (2, 3))
     area: Array = np.maximum(right - left, 0) * np.maximum(bottom - top, 0)
     return area
 
 
 def _area(boxes: Array) -> Array:
-    area: Array = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    area: Array = (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
     return area
 
 
