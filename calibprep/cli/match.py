@@ -1,16 +1,28 @@
 """`calibprep match`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from calibprep.cli import terminal
-from calibprep.cli.options import Json, Text, argument, option
+from calibprep.cli.compare import Decoding
+from calibprep.cli.options import Json, Text, argument, common, option
 from calibprep.problems import UsageError
+from calibprep.problems.wording import counted
 
 if TYPE_CHECKING:
     from calibprep.matching import Match
+    from calibprep.matching.from_model import Ranking
 
+_for_model = partial(option, "For a model and its photos")
+_for_tensor = partial(option, "For a photo and its tensor")
+_HEADINGS = {
+    "metadata": "The model's metadata settles its recipe:",
+    "labels": "This recipe scores best on {photos} with labels:",
+    "consistency": "The model answers most alike for {photos} and their mirror images with:",
+    "nothing": "The {photos} show no recipe. Give varied photos of things that the model knows.",
+}
 _ADVICE = {
     "fill": "a photo of another shape than the tensor shows the padding",
     "fit": "a photo of another shape than the tensor decides it",
@@ -23,29 +35,126 @@ _ONE_PIXEL = "this moves an edge by a pixel at most, on some photos"
 
 
 def match(
-    files: Annotated[list[str], argument("IMAGE TENSOR.npy", "A photo, and then its tensor.")],
+    *,
+    files: Annotated[
+        list[str], argument("FILES", "A model and its photos, or a photo and its tensor.")
+    ],
     output: Annotated[
-        Text, option("Output", "-o --output", "FILE", "Write the recipe, for `build --recipe`.")
+        Text, common("-o --output", "FILE", "Write the recipe, for `--recipe`.")
     ] = None,
+    size: Annotated[Text, _for_model("--size", "WxH", "If the model leaves it open.")] = None,
+    count: Annotated[int | None, _for_model("--count", "N", "The photos to use (48).")] = None,
+    decoding: Decoding,
     against: Annotated[
-        Text, option("Output", "--against", "SET", "List where this set's recipe differs.")
+        Text, _for_tensor("--against", "SET", "List where this set's recipe differs.")
     ] = None,
     tolerance: Annotated[
-        Text,
-        option("Output", "--tolerance", "LEVELS", "The error that still counts as a fit (2)."),
+        Text, _for_tensor("--tolerance", "LEVELS", "The error that still counts as a fit (2).")
     ] = None,
     json: Json = False,
 ) -> int:
-    """Work out the recipe from your inference code's own tensor.
+    """Find a model's preprocessing, from the model or from your inference code's own tensor.
 
-    In your code, save what the model gets for one photo with np.save. Take a colour photo that is
-    larger than the tensor and of another shape. Further pairs of a photo and its tensor settle
-    what one cannot decide. The exit status is 1 if no recipe fits.
+    Given a model and photos, it ranks the usual value scales by the model's answers. With
+    labelled photos it ranks them by the real score, and tries the usual fits too.
+
+    A tensor gives the exact recipe. In your code, np.save what the model gets for a colour photo
+    that is larger than the tensor and of another shape. Further pairs settle what one cannot.
+
+    The exit status is 1 if no recipe is found.
 
     \b
+     calibprep match model.onnx photos/ -o recipe.json
      calibprep match dog.jpg tensor.npy -o recipe.json
-     calibprep match dog.jpg tensor.npy --against calib
     """
+    if output and Path(output).resolve() in [Path(file).resolve() for file in files]:
+        raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
+    if files[0].lower().endswith((".onnx", ".tflite")):
+        _refuse({"--against": against, "--tolerance": tolerance}, "a photo and its tensor")
+        return _from_model(files[0], files[1:], output, size, count, decoding, json)
+    for_model = {"--size": size, "--count": count, "--task": decoding.task}
+    _refuse(for_model | {"--decode": decoding.decode}, "a model and its photos")
+    return _from_tensors(files, output, against, tolerance, json)
+
+
+def _refuse(options: dict[str, Any], purpose: str) -> None:
+    if given := [flag for flag, value in options.items() if value is not None]:
+        raise UsageError(f"{given[0]} is only for {purpose}", "Leave it out.")
+
+
+def _from_model(
+    model: str,
+    sources: list[str],
+    output: str | None,
+    size: str | None,
+    count: int | None,
+    decoding: Decoding,
+    json: bool,
+) -> int:
+    from calibprep.cli.recipe_options import size_from
+    from calibprep.decoding import lift_pillow_limit
+    from calibprep.matching.from_model import rank_recipes
+    from calibprep.recipes.description import as_flags
+    from calibprep.recipes.recipe import fields_of
+
+    if not sources:
+        raise UsageError("the model needs photos to answer for", "Give MODEL SOURCE.")
+    lift_pillow_limit()
+    with terminal.progress_bar(quiet=False) as progress, terminal.users_code():
+        ranking = rank_recipes(
+            model,
+            sources,
+            size=None if size is None else size_from("--size", size),
+            count=count,
+            task=decoding.task,
+            decode=decoding.decode,
+            progress=progress,
+        )
+    is_found = ranking.basis != "nothing"
+    if is_found and output:
+        ranking.candidates[0].recipe.save(output)
+    terminal.note(*terminal.problem_lines(ranking.problems))
+    if json:
+        candidates = [
+            {"recipe": fields_of(recipe), "flags": as_flags(recipe), "score": score, "tied": tied}
+            for recipe, score, tied in ranking.candidates
+        ]
+        terminal.say_json({"ok": is_found, **vars(ranking), "candidates": candidates})
+    else:
+        terminal.say(*_ranking_lines(ranking))
+        if output:
+            terminal.say(f"Wrote {output}" if is_found else f"{output} was not written.")
+    return 0 if is_found else 1
+
+
+def _ranking_lines(ranking: "Ranking") -> Iterator[str]:
+    from calibprep.evaluation.consistency import values_name
+    from calibprep.recipes.description import as_flags
+    from calibprep.recipes.recipe import values_of
+
+    best, photos = ranking.candidates[0].recipe, counted(ranking.samples, "photo")
+    yield _HEADINGS[ranking.basis].format(photos=photos)
+    if ranking.basis == "nothing":
+        return
+    yield f"  {as_flags(best)}"
+    if ranking.basis == "metadata":
+        return
+    yield f"{ranking.metric or 'Consistency, as a share of the best'}:"
+    decimals = 1 if ranking.metric else 2
+    for recipe, score, is_tied in ranking.candidates:
+        fit = f", {recipe.fit}" if ranking.metric else ""
+        mark = "*" if is_tied and recipe is not best else " "
+        yield f"{mark} {score:6.{decimals}f}  {values_name(values_of(recipe))}{fit}"
+    if any(each.is_tied for each in ranking.candidates[1:]):
+        yield "* These photos cannot tell these apart from the first."
+    if ranking.basis == "consistency":
+        yield f"This is evidence and not proof, and the fit ({best.fit}) was assumed."
+        yield "Labelled photos settle more, and a tensor from your inference code settles all."
+
+
+def _from_tensors(
+    files: list[str], output: str | None, against: str | None, tolerance: str | None, json: bool
+) -> int:
     from calibprep import matching
     from calibprep.matching.evidence import Evidence
     from calibprep.recipes.description import as_flags
@@ -54,8 +163,6 @@ def match(
 
     if len(files) % 2:
         raise UsageError("each photo needs its tensor", "Give IMAGE TENSOR.npy, once or more.")
-    if output and Path(output).resolve() in [Path(file).resolve() for file in files]:
-        raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
     evidence = [Evidence(*files[at : at + 2]) for at in range(0, len(files), 2)]
     if against is not None and not (
         Path(against, manifest.NAME).exists() or against.endswith(".json")

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calibprep.formats.axes import channels_of, layout_of, size_of
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.problems import DataError, StrPath, UsageError
 from calibprep.problems.wording import dimensions
 from calibprep.recipes.fields import MAX_SIDE
 from calibprep.recipes.geometry import Placement, place
 from calibprep.recipes.recipe import Recipe, geometry_of, open_for, steps_of
-from calibprep.recipes.values import DTYPES, channels_last, layout_of
-from calibprep.sets.inventory import DataFile, channels_of, size_of
+from calibprep.recipes.values import DTYPES, channels_last
+from calibprep.sets.inventory import DataFile
 from calibprep.system.arrays import Array
 from calibprep.system.files import read_bytes
 

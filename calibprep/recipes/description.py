@@ -53,6 +53,11 @@ def as_flags(recipe: Recipe) -> str:
     return " ".join(flags)
 
 
+def values_as_flags(values: Values) -> str:
+    """All four, so that they override any preset's."""
+    return " ".join(f"--{name} {spell(value)}" for name, value in values._asdict().items())
+
+
 def _term(numbers: tuple[float, ...]) -> str:
     text = spell(numbers)
     return f"[{text}]" if "," in text else text

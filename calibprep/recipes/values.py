@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibprep.system.arrays import Array, Shape
+from calibprep.system.arrays import Array
 
 CHANNELS = ("rgb", "bgr", "gray")
 LAYOUTS = ("nchw", "nhwc")
@@ -101,11 +101,3 @@ def _spread(numbers: tuple[float, ...], layout: str, tensor: Array) -> Array:
         return per_channel[:, None, None]
     width = tensor.shape[1]
     return np.tile(per_channel, (width, 1))
-
-
-def layout_of(shape: Shape) -> str:
-    """For three axes. The channels are the usual number of them, or else the shorter end."""
-    first, _, last = shape
-    if first in (1, 3):
-        return "nchw"
-    return "nhwc" if last in (1, 3, 4) or last < first else "nchw"

@@ -28,8 +28,6 @@ from calibprep.system.arrays import UNNAMED, Array, Input, Shape
 from calibprep.system.files import Opened, SharedFile, check_size, open_regular
 from calibprep.targets.table import Target
 
-__all__ = ["DataFile", "Expected", "Inventory", "channels_of", "size_of", "with_others"]  # MOVED
-
 
 class Expected(NamedTuple):
     """What the user says that the set should be. `fields` may be only part of a recipe."""

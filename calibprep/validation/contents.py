@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_128
 
+from calibprep.formats.axes import layout_of
 from calibprep.problems import DataError, Problem, error
-from calibprep.recipes.values import channels_last, layout_of
+from calibprep.recipes.values import channels_last
 from calibprep.sampling.frames import Likeness, Place, duplicate_warnings, grid_of
 from calibprep.sets.inventory import DataFile, Expected, Inventory
 from calibprep.system.arrays import Array

@@ -9,9 +9,11 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from calibprep.formats.axes import may_be_grey
 from calibprep.problems import Problem
 from calibprep.recipes.description import as_flags
 from calibprep.sets import manifest
+from calibprep.sets.foreign import OUTPUTS_HINT
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.listing import files_in
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
@@ -24,9 +26,11 @@ _LIST_CODES = ("list-", "missing-list")
 
 def repair_command(
     inventory: Inventory, expected: Expected, problems: list[Problem]
-) -> tuple[str, bool]:
+) -> tuple[str | None, bool]:
     """The command, and whether the user has to name the source in it."""
     content = inventory.manifest
+    if any(problem.hint == OUTPUTS_HINT for problem in problems):
+        return None, False
     is_the_list = all(p.code.startswith(_LIST_CODES) for p in problems if p.severity == "error")
     if content and is_the_list and expected.target in (None, content.tool):
         return f"calibprep relist {shell_path(inventory.root)}", False
@@ -69,7 +73,10 @@ def _output(inventory: Inventory, expected: Expected) -> _Output:
 
 
 def _holds_one_image(inventory: Inventory) -> bool:
-    return bool(inventory.layout) and not inventory.others
+    is_table = inventory.channels == 1 and not may_be_grey(inventory.size)
+    return (
+        bool(inventory.layout) and not inventory.others and (inventory.is_picture or not is_table)
+    )
 
 
 def _own_recipe(inventory: Inventory) -> str:

@@ -1,0 +1,94 @@
+"""Notices that other values suit a float model far better than the recipe's own."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from calibprep.evaluation import consistency
+from calibprep.evaluation.consistency import SCALES, Trial, Views, in_order, is_wide
+from calibprep.evaluation.interpretation import Interpretation
+from calibprep.evaluation.judge import Judge
+from calibprep.problems import Problem, warning
+from calibprep.recipes.description import values_as_flags
+from calibprep.recipes.recipe import values_of
+from calibprep.recipes.values import Values
+
+_FIRST_LOOK, _CLOSE_LOOK = 6, 32  # photos. A right recipe seldom needs more than the first look.
+_SCENES_SEEN = 12
+_CONVINCING_CORRELATION = 0.85
+_LEAST_LIVELY = 0.01  # of consistency. Below it, the model may see only black.
+
+
+class RecipeCheck(NamedTuple):
+    problems: list[Problem]
+    notes: list[str]
+
+
+def check_recipe(judge: Judge, is_brief: bool = False) -> RecipeCheck:
+    """It needs a recipe's pixels, several scenes, and answers that are classes or boxes.
+
+    A brief check, for a short command, looks only for mistakes to or from 0..255.
+    """
+    batches, meaning = judge.batches.at_most(_CLOSE_LOOK), judge.meaning
+    unchecked = RecipeCheck([], ["This cannot see a wrong recipe, as both get the same input."])
+    if not (batches.recipe and batches.recipe.scale and batches.image_input and meaning.task):
+        return unchecked
+    trial, given = Trial(batches, judge.reference), values_of(batches.recipe)
+    has_classes = consistency.has_classes(trial.answers(meaning, given, 1)[0])
+    if not has_classes or not trial.shows_many_scenes(_SCENES_SEEN):
+        return unchecked
+    if (better := _better_values(trial, meaning, given, is_brief)) is None:
+        return RecipeCheck([], [])
+    message = (
+        "the float model's answers are far more consistent with "
+        f"{values_as_flags(better)} than with the recipe's {values_as_flags(given)}"
+    )
+    hint = "Check the recipe before all else. `calibprep match` can help."
+    return RecipeCheck([warning("recipe-doubtful", "", message, hint)], [])
+
+
+def _better_values(
+    trial: Trial, meaning: Interpretation, given: Values, is_brief: bool
+) -> Values | None:
+    def views(values: Values) -> Views:
+        return trial.views(meaning, values, _CLOSE_LOOK)
+
+    rivals = _rivals(trial, meaning, given, is_brief)
+    believed = [rival for rival in rivals if views(rival).is_evidence]
+    if not believed:
+        return None
+    best = max(believed, key=lambda rival: views(rival).consistency)
+    if best.channels != "gray":
+        swapped = in_order(best, "bgr" if best.channels == "rgb" else "rgb")
+        best = max(best, swapped, key=lambda rival: views(rival).consistency)
+    return best if _is_outdone(given, best, views) else None
+
+
+def _rivals(trial: Trial, meaning: Interpretation, given: Values, is_brief: bool) -> list[Values]:
+    """The usual values that a first look at a few photos does not rule out."""
+
+    def views(values: Values) -> Views:
+        return trial.views(meaning, values, _FIRST_LOOK)
+
+    usual = [in_order(values, given.channels) for values in SCALES.values()]
+    if is_wide(given):
+        responds = trial.responds(meaning, in_order(SCALES["-1..1"], given.channels), _FIRST_LOOK)
+        return [values for values in usual if responds and not is_wide(values)]
+    own = views(given)
+    usual = [values for values in usual if not np.allclose(values.limits, given.limits)]
+    if own.consistency > _LEAST_LIVELY:
+        is_convincing = is_brief or own.correlation > _CONVINCING_CORRELATION
+        usual = [] if is_convincing else [values for values in usual if not is_wide(values)]
+    return [values for values in usual if _is_outdone(given, values, views)]
+
+
+def _is_outdone(given: Values, rival: Values, views: Callable[[Values], Views]) -> bool:
+    """Values that are too large give confident nonsense, and too small ones give nothing at all."""
+    if is_wide(given):
+        share = 0.9
+    elif is_wide(rival):
+        share = consistency.SHARE_OF_TOO_NARROW
+    else:
+        share = 0.35
+    return views(given).consistency < share * views(rival).consistency

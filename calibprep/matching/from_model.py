@@ -1,0 +1,235 @@
+"""`match MODEL SOURCE`: the recipes that suit a float model best, by its answers for photos."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+from calibprep.evaluation import consistency
+from calibprep.evaluation.answers import Answer, Boxes, names_in
+from calibprep.evaluation.batches import Origin
+from calibprep.evaluation.consistency import SHARE_OF_TOO_NARROW, Trial, is_wide, with_values
+from calibprep.evaluation.data import open_photos
+from calibprep.evaluation.interpretation import Interpretation, interpretation_of
+from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.scoring import Scoring
+from calibprep.models.model import Model, load_model
+from calibprep.problems import Problem, StrPath, UsageError, whole_number
+from calibprep.recipes.fields import PartialRecipe
+from calibprep.recipes.geometry import Placement
+from calibprep.recipes.recipe import Recipe, values_of
+from calibprep.recipes.values import Values, pixel_values
+from calibprep.runtimes import open_runner
+from calibprep.sampling.resolving import RecipeRequest, implied_request, recipe_to_build
+from calibprep.system.workers import Progress
+
+DEFAULT_COUNT = 48
+MOST_COUNT = 2000  # their canvases are kept in memory
+
+_FITS: dict[str, dict[str, Any]] = {
+    "letterbox": {"fit": "letterbox", "fill": 114, "crop_fraction": 1},
+    "stretch": {"fit": "stretch", "fill": 0, "crop_fraction": 1},
+    "crop": {"fit": "crop", "fill": 0, "crop_fraction": 0.875},
+}
+_VALUES_WITH_EVERY_FIT = 3  # the best ones. A fit changes a score far less than the values do.
+_LEAST_BOX_SCORE = 0.01
+_PROBED_BATCHES = 2  # with each of the values
+
+
+class Candidate(NamedTuple):
+    recipe: Recipe
+    score: float | None  # in the metric's points, or else its consistency as a share of the best
+    is_tied: bool = True  # whether the photos cannot tell it from the first
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`basis` says what put the first candidate first. `metric` is None without labels."""
+
+    basis: Literal["metadata", "labels", "consistency", "nothing"]
+    candidates: list[Candidate]
+    task: str | None
+    samples: int
+    metric: str | None
+    problems: list[Problem]
+
+
+def rank_recipes(
+    model: StrPath,
+    source: Any,
+    *,
+    size: tuple[int, int] | None = None,
+    count: int | None = None,
+    task: str | None = None,
+    decode: Any = None,
+    progress: Progress | None = None,
+) -> Ranking:
+    """`size` is for a model that leaves its own open, and `count` the most photos to use."""
+    count = DEFAULT_COUNT if count is None else whole_number("--count", count, 2, MOST_COUNT)
+    search = _Search(load_model(model), source, size, count, progress)
+    search.interpret(task, decode)
+    metric, candidates = search.by_labels() or (None, search.by_consistency())
+    batches = search.trial(search.start).batches
+    ranking = Ranking(
+        "nothing", candidates, search.meaning.task, batches.samples, metric, batches.problems
+    )
+    if settled := search.settled:
+        score = next((each.score for each in candidates if each.recipe == settled), None)
+        others = [each._replace(is_tied=False) for each in candidates if each.recipe != settled]
+        return replace(ranking, basis="metadata", candidates=[Candidate(settled, score), *others])
+    if not candidates:
+        raise search.refusal()
+    if metric:
+        return replace(ranking, basis="labels")
+    return replace(ranking, basis="consistency") if search.has_evidence else ranking
+
+
+class _Search:
+    meaning: Interpretation
+
+    def __init__(
+        self,
+        model: Model,
+        source: Any,
+        size: tuple[int, int] | None,
+        count: int,
+        progress: Progress | None,
+    ) -> None:
+        self._model, self._source, self._count, self._progress = model, source, count, progress
+        self._runner = open_runner(model)
+        self._trials: dict[Recipe, Trial] = {}  # by a recipe that stands for the canvas
+        self.has_evidence = False
+        fields = PartialRecipe(width=size[0], height=size[1]) if size else PartialRecipe()
+        if implied := implied_request(model):
+            request = implied._replace(fields=implied.fields | fields)
+        else:
+            takes_pixels = model.image_input().dtype == "uint8"
+            fields |= {"draft": False, "fit": "stretch", "scale": None if takes_pixels else 1}
+            request = RecipeRequest(fields)
+        self.start = recipe_to_build(request, model)[0]
+        self.settled = self.start if implied else None
+        self._values = list(_usual_values(self.start))
+
+    def trial(self, recipe: Recipe) -> Trial:
+        canvas = with_values(recipe, self._values[0])
+        if canvas not in self._trials:
+            batches = open_photos(self._model, self._source, canvas, self._count)
+            self._trials[canvas] = Trial(batches, self._runner)
+        return self._trials[canvas]
+
+    def interpret(self, task: str | None, decode: Any) -> None:
+        """Settle how outputs are read, and with that the usual fit of such a model."""
+        trial = self.trial(self.start)
+        numbers = range(min(_PROBED_BATCHES, len(trial.batches)))
+        probed = [trial.outputs(values, number) for values in self._values for number in numbers]
+        self.meaning = interpretation_of(
+            self._model,
+            trial.batches,
+            trial.batches[0].feed,
+            probed,
+            task,
+            decode,
+            _LEAST_BOX_SCORE,
+        )
+        if self.meaning.task and not self.settled:
+            usual_fit = "letterbox" if isinstance(self._first_answer(), Boxes) else "crop"
+            is_square = self.start.width == self.start.height  # unlike a line of text or a person
+            self.start = replace(self.start, **_FITS[usual_fit if is_square else "stretch"])
+
+    def by_labels(self) -> tuple[str, list[Candidate]] | None:
+        """The metric and the candidates, if the source has labels that the model can earn."""
+        if not self.meaning.task or self.trial(self.start).batches.truth is None:
+            return None
+        scores = self._scores([with_values(self.start, values) for values in self._values])
+        if not any(each.is_meaningful for each in scores.values()):
+            return None
+        leaders = _best_first(scores)[:_VALUES_WITH_EVERY_FIT]
+        other_fits = [fields for fit, fields in _FITS.items() if fit != self.start.fit]
+        scores |= self._scores([replace(each, **fit) for each in leaders for fit in other_fits])
+        best, *others = _best_first(scores)
+        candidates = [Candidate(best, scores[best].float)]
+        for recipe in others:
+            paired = self._paired(best, recipe)
+            is_tied = paired is None or paired.interval[0] <= 0
+            candidates.append(Candidate(recipe, scores[recipe].float, is_tied))
+        return scores[best].metric, candidates
+
+    def by_consistency(self) -> list[Candidate]:
+        """Empty if the model's answers are of a kind that it says nothing about."""
+        if not self.meaning.task or not consistency.has_classes(self._first_answer()):
+            return []
+        trial, views = self.trial(self.start), {}
+        for values in self._counted(self._values):
+            views[values] = trial.views(self.meaning, values, self._count)
+        first = max(views, key=lambda values: views[values].consistency)
+        best = views[first]
+        # A model that is made for 0..255 sees only black in narrow values.
+        narrow = [each.consistency for values, each in views.items() if not is_wide(values)]
+        is_nonsense = (
+            is_wide(first) and max(narrow, default=0) > SHARE_OF_TOO_NARROW * best.consistency
+        )
+        self.has_evidence = (
+            trial.shows_many_scenes(self._count) and best.is_evidence and not is_nonsense
+        )
+        candidates = [
+            Candidate(
+                with_values(self.start, values),
+                each.consistency / (best.consistency or 1),
+                not (self.has_evidence and best.is_better_than(each)),
+            )
+            for values, each in views.items()
+        ]
+        return sorted(candidates, key=lambda each: each.score or 0, reverse=True)
+
+    def refusal(self) -> UsageError:
+        if self.meaning.problems:
+            unknown = self.meaning.problems[0]
+            return UsageError(unknown.message, unknown.hint, self._model.path)
+        message = "gives neither classes nor boxes, so photos without labels cannot show its recipe"
+        hint = "Save one tensor from your inference code, and run `calibprep match PHOTO TENSOR`."
+        return UsageError(message, hint, self._model.path)
+
+    def _first_answer(self) -> Answer:
+        return self.trial(self.start).answers(self.meaning, self._values[0], 1)[0]
+
+    def _scores(self, recipes: list[Recipe]) -> dict[Recipe, Labelled]:
+        scored = ((recipe, self._paired(recipe, recipe)) for recipe in self._counted(recipes))
+        return {recipe: labelled for recipe, labelled in scored if labelled}
+
+    def _paired(self, first: Recipe, second: Recipe) -> Labelled | None:
+        """Both recipes' scores, and how sure their difference is."""
+        batches, names = self.trial(first).batches, names_in(self._model.metadata)
+        scoring = Scoring(batches.truth, names, self.meaning.classes, batches.name)
+        seconds = dict(self._answers_in_photos(second))
+        for origin, answer in self._answers_in_photos(first):
+            if origin in seconds:
+                scoring.add(origin, answer, seconds[origin])
+        return scoring.score()
+
+    def _answers_in_photos(self, recipe: Recipe) -> Iterator[tuple[Origin, Answer]]:
+        """With boxes in the photo's own pixels, so that those of two fits can be paired."""
+        trial = self.trial(recipe)
+        answers = trial.answers(self.meaning, values_of(recipe), self._count)
+        for origin, answer in zip(trial.batches.origins, answers, strict=True):
+            assert origin.size
+            if isinstance(answer, Boxes):
+                answer = answer._replace(rows=answer.rows.copy())
+                answer.rows[:, :4] = origin.to_photo(answer.rows[:, :4])
+            yield replace(origin, placement=Placement(0, 0, *origin.size, *origin.size)), answer
+
+    def _counted(self, steps: list[Any]) -> Iterator[Any]:
+        for done, step in enumerate(steps, 1):
+            yield step
+            if self._progress:
+                self._progress(done * self._count, len(steps) * self._count)
+
+
+def _best_first(scores: dict[Recipe, Labelled]) -> list[Recipe]:
+    return sorted(scores, key=lambda recipe: scores[recipe].float, reverse=True)
+
+
+def _usual_values(start: Recipe) -> Iterator[Values]:
+    orders = ["gray"] if start.channels == "gray" else ["rgb", "bgr"]
+    if start.dtype == "uint8":  # such a model scales the pixels itself
+        return map(pixel_values, orders)
+    scales = consistency.SCALES.values()
+    return (consistency.in_order(values, order) for values in scales for order in orders)
