@@ -43,8 +43,6 @@ def worst_layers(
 
     `quantized` is a Graph or a ModelProto, in Q/DQ or operator form, that takes the same feeds.
     """
-    if isinstance(feeds, set):  # MOVED
-        feeds, int8_layers = int8_layers, feeds  # type: ignore  # MOVED
     candidate = quantized if isinstance(quantized, Graph) else Graph(quantized)
     found = sqnr_by_layer(graph, candidate, feeds)
     lowest: dict[str, float] = {}

@@ -3,6 +3,7 @@
 import base64
 import colorsys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +66,7 @@ def write_comparison(
     result: Findings,
     examples: Sequence[Example],
     class_names: ClassNames,
-    models: tuple[str, str] = ("float", "INT8"),
+    models: tuple[str, str],
 ) -> None:
     """`models` names the float model and the INT8 one."""
     templates = Environment(
@@ -74,7 +75,7 @@ def write_comparison(
     templates.filters |= {"data_url": _data_url, "counted": counted, "percent": percent}
     page = templates.get_template("comparison.html").render(
         result=result,
-        models=models,
+        models=[Path(name).name or name for name in models],
         tone=_TONES[result.verdict],
         meaning=MEANINGS[result.verdict],
         findings=grouped(result.problems),

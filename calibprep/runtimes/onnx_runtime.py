@@ -3,19 +3,16 @@
 import statistics
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 from calibprep.models.graph import Graph, copy_of
 from calibprep.problems import StrPath
 from calibprep.runtimes import runner
-from calibprep.runtimes.runner import RuntimeFailure, calling
+from calibprep.runtimes.runner import Feed, Outputs, RuntimeFailure, calling
 from calibprep.system.extras import require
 from calibprep.system.workers import usable_cores
-
-Feed = runner.Feed  # MOVED
-Outputs = runner.Outputs  # MOVED
 
 # Settings of a session. The first keeps the integer kernels, but never lets their sums saturate.
 UNSATURATED = {"session.x64quantprecision": "1"}
@@ -23,14 +20,6 @@ SIMULATED = {"session.disable_quant_qdq": "1"}  # Q/DQ only round, and all else 
 
 _FATAL_ONLY = 4  # of its log: every failure is raised as well
 _MOST_ROUNDS, _LEAST_ROUNDS, _TIMING_SECONDS = 9, 3, 0.5
-
-
-class Feeds(Protocol):
-    """What the model is given, one inference at a time. It can be gone through again."""
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Feed]: ...
 
 
 class Session:

@@ -127,3 +127,14 @@ def test_what_is_left_after_a_threshold_may_differ_in_length(name):
     result = paired(model, lambda inputs: {name: np.argwhere(inputs["images"] > 0.99)}, IMAGES)
     for image, outputs in zip(IMAGES, result.candidate, strict=True):
         np.testing.assert_array_equal(outputs["out"], np.argwhere(image[None] > 0.99))
+
+
+def test_a_single_number_and_a_sequence_pair_too():
+    nodes = [
+        ("ReduceMax", ["images"], "number", {"keepdims": 0}),
+        ("SequenceConstruct", ["images", "images"], "sequence", {}),
+    ]
+    model = onnx_model("float.onnx", {"images": [1, 3, 8, 8]}, nodes, {}, ["number", "sequence"])
+    result = paired(model, model, IMAGES)
+    assert [outputs["number"] for outputs in result.candidate] == [each.max() for each in IMAGES]
+    np.testing.assert_array_equal(result.candidate[0]["sequence"], [IMAGES[:1]] * 2)
