@@ -13,6 +13,7 @@ from calibprep.runtimes.onnx_runtime import Session
 
 _COUNT_WHEN_BLIND = 4  # for a model whose outputs cannot be compared
 _WORTHWHILE_DB = 1.0
+_GOOD_ENOUGH_DB = 28.0  # for a sound model: its answers drift by 4%
 _SIZES_WHEN_DOUBTFUL = 2  # that are tried beyond the search's own choice
 
 
@@ -132,7 +133,8 @@ class _Search:
             return self._fragile[: min(_COUNT_WHEN_BLIND, len(self._first) // 3)]
         for size in self._sizes:
             effort = _EFFORTS[best.verdict]
-            if size > effort.most_share * len(self._first):
+            is_good_enough = best.verdict == "sound" and best.score >= _GOOD_ENOUGH_DB
+            if is_good_enough or size > effort.most_share * len(self._first):
                 break
             if (step := self._step(last, size, effort.most_share)) is None:
                 break

@@ -1,20 +1,18 @@
 """Runs the float model over the samples, and keeps a summary of every tensor."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
 
 import numpy as np
 
 from calibprep.evaluation.batches import Batches, Feed
-from calibprep.models.graph import Graph, Node, attribute
+from calibprep.models.graph import Graph, Node, attribute, is_layer
 from calibprep.quantization.ranges import Histogram, Range
 from calibprep.runtimes.stages import Stages
 from calibprep.system.arrays import Array, Shape
 from calibprep.system.workers import Workers, usable_cores
-
-Result = TypeVar("Result")
 
 _LEAST_RANGE = 1e-30  # below it, float32 cannot hold a bin's width
 _MOST_BYTES = 400 << 20  # for the batches that run side by side
@@ -32,92 +30,91 @@ class Observed:
     shapes: dict[str, Shape]  # for the first batch
 
 
-class _Summary(NamedTuple):
-    """Of one batch."""
+class _Summary:
+    """Of one batch or of many. The order in which summaries are added does not show."""
 
-    shapes: dict[str, Shape]
-    lows: dict[str, Array]
-    highs: dict[str, Array]
-    input_means: dict[str, Array]
+    def __init__(self) -> None:
+        self.shapes: dict[str, Shape] = {}
+        self.lows: dict[str, Array] = {}
+        self.highs: dict[str, Array] = {}
+        self.histograms: dict[str, Histogram] = {}
+        # For each layer, its input's channel means in float64, summed, and how many they are.
+        self.means: dict[str, tuple[Array, int]] = {}
+
+    def add(self, other: "_Summary") -> None:
+        for name, low in other.lows.items():
+            self.lows[name] = np.minimum(self.lows.get(name, low), low)
+            self.highs[name] = np.maximum(self.highs.get(name, low), other.highs[name])
+        for name, histogram in other.histograms.items():
+            ours = self.histograms.get(name)
+            self.histograms[name] = ours.joined(histogram) if ours else histogram
+        for name, (means, count) in other.means.items():
+            sums, before = self.means.get(name, (0, 0))
+            self.means[name] = sums + means, before + count
 
 
 def observe(
-    graph: Graph,
-    batches: Batches,
-    needed: Callable[[Collection[str]], Collection[str]] = lambda ranged: ranged,
+    graph: Graph, batches: Batches, counted: Collection[str] | None = None, is_exact: bool = False
 ) -> Observed:
-    """Go through the batches twice: for each tensor's extremes, and then to count its values.
+    """Only the `counted` tensors get a histogram, or else all.
 
-    `needed` chooses, from the tensors that have a range, those whose values are counted.
+    A histogram's bins reach to a power of two, which takes one pass. With `is_exact` they reach to
+    the tensor's largest magnitude, as TensorRT's do, and that takes two.
     """
-    stages = Stages(graph)
-    convolutions = [layer for layer in graph.layers if layer.op_type.startswith("Conv")]
-    channels_first = {name for layer in convolutions for name in (layer.input[0], layer.output[0])}
-    layers = {layer.name for layer in graph.layers}
-
-    def summarise(feed: Feed) -> _Summary:
-        found = _Summary({}, {}, {}, {})
-        for name, values in _arrays(stages, feed):
-            found.shapes[name] = values.shape
-            if values.dtype not in (np.float32, np.float16) or not values.size:
-                continue
-            rows = _as_rows(values, 1 if name in channels_first else None)
-            found.lows[name], found.highs[name] = rows.min(axis=(0, 2)), rows.max(axis=(0, 2))
-            for reader in graph.readers(name):
-                if reader.name in layers and reader.input[0] == name:
-                    found.input_means[reader.name] = _channel_means(reader, values)
-        return found
-
-    first = summarise(batches[0].feed)
-    largest = 4 * max(map(math.prod, first.shapes.values()))
-    workers = min(usable_cores(), max(1, _MOST_BYTES // (_LIVE_TENSORS * largest + 1)))
-    lows, highs, means = _combined(_each(summarise, batches, workers))
-    peaks = {name: np.maximum(-lows[name], highs[name]) for name in lows}
+    observer = _Observer(graph, batches)
+    counted = graph.varying.keys() if counted is None else counted
+    found = observer.summary({} if is_exact else dict.fromkeys(counted))
+    peaks = {name: np.maximum(-found.lows[name], found.highs[name]) for name in found.lows}
     spans = {
-        name: Range(min(float(lows[name].min()), 0.0), max(float(highs[name].max()), 0.0))
+        name: Range(float(found.lows[name].min(initial=0)), float(found.highs[name].max(initial=0)))
         for name in graph.varying
         if name in peaks and _LEAST_RANGE < peaks[name].max() < math.inf
     }
-    counted = needed(spans)
-    histograms = {name: Histogram(*span) for name, span in spans.items() if name in counted}
-
-    def count(feed: Feed) -> dict[str, Array]:
-        tensors = _arrays(stages, feed)
-        return {n: histograms[n].counts_of(values) for n, values in tensors if n in histograms}
-
-    if histograms:
-        for counts in _each(count, batches, workers):
-            for name in counts:
-                histograms[name].counts += counts[name]
-    return Observed(spans, histograms, peaks, means, first.shapes)
+    if is_exact:
+        found = observer.summary({n: span.magnitude for n, span in spans.items() if n in counted})
+    histograms = {name: found.histograms[name] for name in spans if name in counted}
+    means = {name: (sums / count).astype(np.float32) for name, (sums, count) in found.means.items()}
+    return Observed(spans, histograms, peaks, means, found.shapes)
 
 
-def _arrays(stages: Stages, feed: Feed) -> Iterator[tuple[str, Array]]:
-    return (pair for pair in stages.tensors(feed) if isinstance(pair[1], np.ndarray))
+class _Observer:
+    def __init__(self, graph: Graph, batches: Batches) -> None:
+        self._graph, self._batches, self._stages = graph, batches, Stages(graph)
+        convolutions = [layer for layer in graph.layers if layer.op_type.startswith("Conv")]
+        self._channels_first = {n for each in convolutions for n in (each.input[0], each.output[0])}
 
+    def summary(self, tops: Mapping[str, float | None]) -> _Summary:
+        """`tops` has the tensors to count, each with how far its bins reach, if that is known."""
+        feeds, summarise = self._batches.feeds(), partial(self._of_batch, tops)
+        whole = summarise(next(feeds))
+        largest = 4 * max(map(math.prod, whole.shapes.values()))
+        workers = min(usable_cores(), max(1, _MOST_BYTES // (_LIVE_TENSORS * largest + 1)))
+        with Workers(workers).in_order(summarise, feeds, ahead=2 * workers) as summaries:
+            for each in summaries:
+                whole.add(each)
+        return whole
 
-def _each(work: Callable[[Feed], Result], batches: Batches, workers: int) -> Iterator[Result]:
-    with Workers(workers).in_order(work, batches.feeds(), ahead=workers) as results:
-        yield from results
-
-
-def _combined(
-    summaries: Iterator[_Summary],
-) -> tuple[dict[str, Array], dict[str, Array], dict[str, Array]]:
-    """The lows, the highs and the means of all batches."""
-    lows: dict[str, Array] = {}
-    highs: dict[str, Array] = {}
-    sums: dict[str, Any] = {}
-    counts: dict[str, int] = {}
-    for found in summaries:
-        lows |= {n: np.minimum(lows.get(n, low), low) for n, low in found.lows.items()}
-        highs |= {n: np.maximum(highs.get(n, high), high) for n, high in found.highs.items()}
-        for name, mean in found.input_means.items():
-            # In float64, so that the order of the batches does not show in the float32 result.
-            with np.errstate(invalid="ignore"):
-                sums[name] = sums.get(name, 0) + mean.astype(np.float64)
-            counts[name] = counts.get(name, 0) + 1
-    return lows, highs, {name: (sums[name] / counts[name]).astype(np.float32) for name in sums}
+    def _of_batch(self, tops: Mapping[str, float | None], feed: Feed) -> _Summary:
+        found = _Summary()
+        for name, values in self._stages.tensors(feed):
+            if not isinstance(values, np.ndarray):
+                continue
+            found.shapes[name] = values.shape
+            if values.dtype not in (np.float32, np.float16) or not values.size:
+                continue
+            rows = _as_rows(values, 1 if name in self._channels_first else None)
+            found.lows[name], found.highs[name] = rows.min(axis=(0, 2)), rows.max(axis=(0, 2))
+            low, high = float(found.lows[name].min()), float(found.highs[name].max())
+            if not math.isfinite(high - low):
+                continue
+            if name in tops:
+                power_of_two = 2.0 ** math.ceil(math.log2(max(-low, high, _LEAST_RANGE)))
+                found.histograms[name] = Histogram(low, high, tops[name] or power_of_two)
+                found.histograms[name].add(rows)
+            for layer in filter(is_layer, self._graph.readers(name)):
+                if layer.input[0] == name and layer.input[1] in self._graph.weights:
+                    found.means[layer.name] = _channel_means(layer, values), 1
+        return found
 
 
 def _channel_means(layer: Node, values: Array) -> Array:
@@ -125,8 +122,7 @@ def _channel_means(layer: Node, values: Array) -> Array:
         axis = 1
     else:
         axis = 0 if attribute(layer, "transA", 0) else values.ndim - 1
-    with np.errstate(all="ignore"):  # a tensor with infinities is not quantized
-        return np.asarray(_as_rows(values, axis).mean(axis=(0, 2)))
+    return np.asarray(_as_rows(values, axis).mean(axis=(0, 2)), np.float64)
 
 
 def _as_rows(values: Array, channel_axis: int | None) -> Array:

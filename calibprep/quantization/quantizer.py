@@ -1,6 +1,6 @@
 """One model with its ranges, which can be quantized with any choice of float layers."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from copy import copy
 from fnmatch import fnmatchcase
 from typing import Any
@@ -43,7 +43,7 @@ class Quantizer:
         self.graph = graph if scheme.is_cache else with_batch_norms_folded(graph)
         self._excluded = _excluded_nodes(original, self.graph, exclude)
         self._excluded += placing.softmax_readers(self.graph)
-        self.observed = observe(self.graph, batches, lambda ranged: self._clipped(ranged, method))
+        self.observed = observe(self.graph, batches, self._clipped(method), method == "entropy")
         self.ranges = ranges_for(self.graph, self.observed, method, scheme)
         self.shares = work_shares(self.graph, self.observed.shapes)
         self._scaled = set(self.ranges)
@@ -75,13 +75,14 @@ class Quantizer:
         kept = self._scaled - left_out
         return {self.names_in_file[n]: span for n, span in self.ranges.items() if n in kept}
 
-    def _clipped(self, ranged: Collection[str], method: str) -> Collection[str]:
+    def _clipped(self, method: str) -> set[str]:
         """The tensors that need a histogram."""
         if method == "minmax":
-            return ()
+            return set()
+        names = set(self.graph.varying)
         if not self.scheme.is_cache:
-            ranged = self.scheme.plan(self.graph, ranged, self._excluded).rounded
-        return set(ranged) - _never_clipped(self.graph, method)
+            names = self.scheme.plan(self.graph, names, self._excluded).rounded
+        return names - _never_clipped(self.graph, method)
 
 
 def ranges_for(graph: Graph, observed: Observed, method: str, scheme: Scheme) -> dict[str, Range]:

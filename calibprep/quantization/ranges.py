@@ -36,27 +36,32 @@ EVERYTHING = Range(-math.inf, math.inf)
 class Histogram:
     """Counts of values from `low` to `high`, which must be finite and not both zero.
 
-    The bins are fixed before any value is counted, so the order of the values changes nothing.
+    The bins reach to `top` on both sides, which is the largest magnitude unless it is given.
     """
 
-    def __init__(self, low: float, high: float) -> None:
+    def __init__(self, low: float, high: float, top: float | None = None) -> None:
         self.span = Range(min(low, 0.0), max(high, 0.0))
-        self.top = self.span.magnitude
+        self.top = top or self.span.magnitude
         self.bin_width = self.top / BINS
         self.counts = np.zeros(2 * BINS, np.int64)
 
     def add(self, values: NDArray[Any]) -> None:
-        self.counts += self.counts_of(values)
-
-    def counts_of(self, values: NDArray[Any]) -> NDArray[np.int64]:
-        flat, counts = values.reshape(-1), np.zeros_like(self.counts)
+        flat = values.reshape(-1)
         for start in range(0, flat.size, _CHUNK):
             places = np.divide(flat[start : start + _CHUNK], self.bin_width, dtype=np.float32)
             places += BINS
             found = np.bincount(places.astype(np.uint16), minlength=2 * BINS)
-            counts += found[: 2 * BINS]
-            counts[-1] += found[2 * BINS :].sum()  # the top itself belongs to the last bin
-        return counts
+            self.counts += found[: 2 * BINS]
+            self.counts[-1] += found[2 * BINS :].sum()  # the top itself belongs to the last bin
+
+    def joined(self, other: "Histogram") -> "Histogram":
+        """The larger top must be the smaller times a power of two. Then no count is split."""
+        low, high = min(self.span.low, other.span.low), max(self.span.high, other.span.high)
+        both = Histogram(low, high, max(self.top, other.top))
+        for part in (self, other):
+            bins = max(1, round(BINS * part.top / both.top))  # that it fills, on each side
+            both.counts[BINS - bins : BINS + bins] += part.counts.reshape(2 * bins, -1).sum(axis=1)
+        return both
 
     def magnitudes(self) -> Floats:
         """The counts without their signs, from zero upward."""

@@ -97,3 +97,16 @@ def test_no_steps_are_spent_outside_the_useful_range():
     histogram = histogram_of(np.linspace(-100, 10, 9999, dtype="f4"))
     low, high = clipped_range(histogram, "squared-error", False, Range(-8, np.inf))
     assert (low, high) == pytest.approx((-8, 10), rel=0.02)
+
+
+@pytest.mark.parametrize("tops", [(4, 4), (4, 64), (2**20, 4)])
+def test_joined_histograms_are_that_of_all_their_values(tops):
+    random = np.random.default_rng(0)
+    # The middles of the finest bins, so that no value lies on an edge.
+    arrays = [(random.integers(-2048, 2048, 999) + 0.5) * top / 2048 for top in tops]
+    parts = [Histogram(a.min(), a.max(), top) for a, top in zip(arrays, tops, strict=True)]
+    for part, array in zip(parts, arrays, strict=True):
+        part.add(array)
+    values, both = np.concatenate(arrays), parts[0].joined(parts[1])
+    assert both.span == (values.min(), values.max())
+    assert (both.counts == np.histogram(values, 4096, (-max(tops), max(tops)))[0]).all()
