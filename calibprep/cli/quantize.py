@@ -223,7 +223,8 @@ def _verdict_lines(result: "Figures", subject: str) -> Iterator[str]:
     else:
         yield f"{subject} was checked on {images} that are not in the set."
     yield from judgement_lines(result)
-    if result.verdict in ("doubtful", "broken") and result.worst_layers:
+    doubts_the_recipe = any(problem.code == "recipe-doubtful" for problem in result.problems)
+    if result.verdict in ("doubtful", "broken") and result.worst_layers and not doubts_the_recipe:
         yield "The error grows most at:"
         for name, before, after in result.worst_layers:
             yield f"  {name}: SQNR falls from {before:.1f} to {after:.1f} dB"

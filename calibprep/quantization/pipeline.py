@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import CalibrationData, open_calibration
-from calibprep.evaluation.judge import Judge, Judgement
+from calibprep.evaluation.judge import Judge
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.evaluation.signal import OutputFigures
 from calibprep.evaluation.tasks import check_task
 from calibprep.evaluation.verdict import Verdict, verdict_problems
@@ -19,7 +20,7 @@ from calibprep.models.plugins import refuse_plugins
 from calibprep.problems import Problem, UsageError, one_of, warn, warning
 from calibprep.problems.wording import counted
 from calibprep.quantization import float_layers
-from calibprep.quantization.float_layers import Trials
+from calibprep.quantization.float_layers import Trial, Trials
 from calibprep.quantization.quantizer import Quantizer
 from calibprep.quantization.ranges import METHODS
 from calibprep.quantization.schemes import Scheme
@@ -81,13 +82,11 @@ class QuantizeOptions:
 
 
 class Outcome(NamedTuple):
-    quantizer: Quantizer
-    in_float: list[str]
-    quantized: Any  # the model that was judged
+    trial: Trial  # the one that was chosen
+    quantized: Any  # its model
     figures: Figures
     calibration: Batches
     judge: Judge  # of the samples that the figures are from
-    judgement: Judgement
 
 
 def run(
@@ -101,12 +100,11 @@ def run(
     data = _opened(model, source, output, options)
     with onnx_runtime.running(model):
         judge = Judge(model, data.check, options.task, options.decode)
+        tuner = _tuning_judge(model, data, options, judge)
+        recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
         quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
-        tuning = checking = Trials(quantizer, judge, str(output), labelled=True)
-        batches = data.calibration.at_most(_TUNING_SAMPLES)
-        if batches.origins != data.check.origins or not data.is_checked_on_the_set:
-            tuner = Judge(model, batches, options.task, options.decode, judge.reference)
-            tuning = Trials(quantizer, tuner, str(output), labelled=False)
+        checking = Trials(quantizer, judge, str(output), labelled=True)
+        tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output), False)
         trial, advice = float_layers.chosen(count, tuning, checking)
         quantizer, in_float, judgement = trial
         quantized, int8_layers = quantizer.quantized(in_float), quantizer.plan(in_float).layers
@@ -114,9 +112,10 @@ def run(
         drops = worst_layers(quantizer.graph, quantized, traced, int8_layers)
     # An unknown task is no fault of the model, so it is a note that --strict lets pass.
     requests = [problem for problem in judgement.problems if problem.code == "task-unknown"]
-    problems = data.problems + _inner_layer_problems(quantizer.graph)
+    problems = data.problems + recipe_check.problems + _inner_layer_problems(quantizer.graph)
     problems += [problem for problem in judgement.problems if problem not in requests]
-    problems += verdict_problems(judgement.verdict, output, advice)
+    remedy = "Check the recipe first." if recipe_check.problems else advice
+    problems += verdict_problems(judgement.verdict, output, remedy)
     figures = Figures(
         verdict=judgement.verdict,
         outputs=judgement.outputs,
@@ -133,9 +132,9 @@ def run(
         agreement=judgement.agreement,
         labelled=judgement.labelled,
         summary=judgement.summary,
-        notes=[*data.notes, *judgement.notes, *map(str, requests)],
+        notes=[*data.notes, *judgement.notes, *recipe_check.notes, *map(str, requests)],
     )
-    return Outcome(quantizer, in_float, quantized, figures, data.calibration, judge, judgement)
+    return Outcome(trial, quantized, figures, data.calibration, judge)
 
 
 def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -> CalibrationData:
@@ -157,6 +156,16 @@ def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -
         if problem.code == "remainder":  # as a stream does
             warn(problem)
     return data
+
+
+def _tuning_judge(
+    model: Model, data: CalibrationData, options: QuantizeOptions, judge: Judge
+) -> Judge:
+    """The search runs on the calibration's samples, so that those of the check stay unseen."""
+    batches = data.calibration.at_most(_TUNING_SAMPLES)
+    if data.is_checked_on_the_set and batches.origins == data.check.origins:
+        return judge
+    return Judge(model, batches, options.task, options.decode, judge.reference)
 
 
 def _inner_layer_problems(graph: Graph) -> list[Problem]:

@@ -112,11 +112,10 @@ def quantize(
         decode=decode,
         progress=progress,
     )
-    outcome = pipeline.run(model, set, output, scheme, options)
-    figures, quantized, judge = outcome.figures, outcome.quantized, outcome.judge
-    here, float_ms, int8_ms, commands = outcome.judgement, None, None, {}
+    trial, quantized, figures, _, judge = pipeline.run(model, set, output, scheme, options)
+    here, float_ms, int8_ms, commands = trial.judgement, None, None, {}
     if target == "tensorrt":
-        shapes = trtexec.dynamic_shapes(model.graph, outcome.quantizer.observed.shapes)
+        shapes = trtexec.dynamic_shapes(model.graph, trial.quantizer.observed.shapes)
         commands = trtexec.commands_for_qdq(output, shapes)
     else:
         with onnx_runtime.running(model):
@@ -125,7 +124,7 @@ def quantize(
             float_ms, int8_ms = onnx_runtime.milliseconds([model.graph.model, quantized], first)
     content = quantized.SerializeToString()
     write_whole(output, content)
-    problems = figures.problems + _saturation_problems(outcome.judgement, here, output)
+    problems = figures.problems + _saturation_problems(trial.judgement, here, output)
     return Quantized(
         **vars(replace(figures, problems=problems)),
         outputs_here=here.outputs,

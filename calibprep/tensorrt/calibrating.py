@@ -92,9 +92,9 @@ def calibrate(
         decode=decode,
         progress=progress,
     )
-    outcome = pipeline.run(model, set, output, CACHE, options)
-    quantizer, figures, batches = outcome.quantizer, outcome.figures, outcome.calibration
-    entries = quantizer.cache_entries(outcome.in_float)
+    trial, _, figures, batches, _ = pipeline.run(model, set, output, CACHE, options)
+    quantizer = trial.quantizer
+    entries = quantizer.cache_entries(trial.layers)
     cache = new_cache(version, ((name, span.magnitude / LEVELS) for name, span in entries.items()))
     if unwritable := [name for name in cache.scales if "\n" in name or "\r" in name]:
         message = f"has a line break in the name of tensor {unwritable[0]!r}"
