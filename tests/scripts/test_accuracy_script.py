@@ -1,6 +1,7 @@
 """The measurements are only as good as their scoring, so that is held against outside figures."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -95,3 +96,18 @@ def test_no_photo_is_both_calibrated_on_and_scored(data, tmp_path):
     assert len(calibrating) == 32 and len(scored) > 32
     assert not {photo.scene for photo in calibrating} & {photo.scene for photo in scored}
     assert bench.split("blazepose", 1)[0] != calibrating
+
+
+@pytest.mark.slow
+@pytest.mark.posix
+def test_a_table_is_measured_once_and_then_read_from_the_cache(data):
+    command = [sys.executable, accuracy.__file__, "verdicts", data, "--cache", "kept"]
+    command += ["--model", "mobilenet_v1", "--tool", "6-bit weights", "--seeds", "1", "--jobs", "1"]
+
+    def run():
+        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        return printed, {path: path.stat().st_mtime_ns for path in Path("kept").rglob("*.*")}
+
+    printed, files = run()
+    assert "| over 2, with 95% confidence | 1 | 0 | 0 | 1 | 0 |" in printed
+    assert run() == (printed, files)
