@@ -50,6 +50,11 @@ class BuildResult:
     _manifest: manifest.Manifest = field(repr=False, compare=False)
 
 
+def manifest_of(result: BuildResult) -> manifest.Manifest:
+    """For the command line, whose summary says more than the result's public fields."""
+    return result._manifest
+
+
 class StoredSample(NamedTuple):
     """The small record of a sample that has been written into a slot."""
 

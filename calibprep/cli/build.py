@@ -208,14 +208,15 @@ def relist(path: Annotated[str, argument("SET", "A set that calibprep built.")])
 
 
 def _show(result: "BuildResult", model: "Model | None", output: OutputOptions) -> int:
+    from calibprep.building.assembly import manifest_of
     from calibprep.cli.summary import next_steps, skip_lines, summary
 
-    content = result._manifest
+    content = manifest_of(result)
     steps = next_steps(result, content, model)
     terminal.note(*skip_lines(result.skipped, has_summary=not (output.json or output.quiet)))
     terminal.note(*terminal.problem_lines(result.warnings))
     if output.json:
-        facts = {key: value for key, value in vars(result).items() if key != "_manifest"}
+        facts = {key: value for key, value in vars(result).items() if not key.startswith("_")}
         terminal.say_json({"ok": True, **facts, "sources": content.sources, "next": steps})
     elif not output.quiet:
         terminal.say(*summary(result, content), "Next:", *(f"  {step}" for step in steps))

@@ -1,5 +1,6 @@
 """`like`: a set's recorded samples, found again in a source by the bytes of their photos."""
 
+import re
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -79,7 +80,7 @@ class RecordedSet:
             missing.setdefault(source_hash, []).append(name)
         found: dict[str, str] = {}
         faults: dict[str, str] = {}
-        for name, result in _hashes(loader, _likeliest_first(loader.source.names, set(hashes))):
+        for name, result in _hashes(loader, _likeliest_first(loader.source, set(hashes))):
             if isinstance(result, Problem):
                 faults[name] = result.message
             elif waiting := missing.get(result):
@@ -100,18 +101,27 @@ class RecordedSet:
         raise DataError("not-alike", name, f"is in {self._path}, but {why}", hint)
 
 
-def _likeliest_first(names: list[str], recorded: set[str]) -> list[list[str]]:
-    """Those with a recorded name, those with its last part, and the rest."""
-    last_parts = {name.rpartition("/")[2] for name in recorded}
+def _likeliest_first(source: Source, recorded: set[str]) -> list[list[str]]:
+    """The names that are recorded, those with such a name's last part, and the other files.
+
+    A video's other frames are not searched, as each would have to be decoded and kept.
+    """
+    last_parts = {_last_part(name) for name in recorded}
+    frames = {place for clip in source.clips for place in clip}
     same, moved, others = list[str](), list[str](), list[str]()
-    for name in names:
+    for place, name in enumerate(source.names):
         if name in recorded:
             same.append(name)
-        elif name.rpartition("/")[2] in last_parts:
+        elif _last_part(name) in last_parts:
             moved.append(name)
-        else:
+        elif place not in frames:
             others.append(name)
     return [same, moved, others]
+
+
+def _last_part(name: str) -> str:
+    """A file's own name, or a frame's number."""
+    return re.split("[/#]", name)[-1]
 
 
 def _hashes(loader: Loader, groups: list[list[str]]) -> Iterator[tuple[str, str | Problem]]:

@@ -84,7 +84,8 @@ def region_of_box(
     box: Box, image: Size, orientation: int, margin: float, min_side: int, canvas: Size | None
 ) -> Region:
     """Cut to the image or, given a `canvas`, grown to its shape. Raises why a box is left out."""
-    if not (box.width > 0 and box.height > 0 and math.isfinite(sum(box[:4]))):
+    is_finite = math.isfinite(box.x + box.y + box.width + box.height)
+    if not (is_finite and box.width > 0 and box.height > 0):
         raise DataError("zero-box", "", f"has a box of {box.label} with no area")
     left, top, right, bottom = upright_edges(box, image, orientation)
     width, height = right - left, bottom - top
@@ -151,6 +152,3 @@ def _down(position: float) -> int:
 
 def _up(position: float) -> int:
     return -_down(-position)
-
-
-_upright_edges = upright_edges  # MOVED

@@ -91,9 +91,17 @@ class NamedInput(Form, omit_defaults=True):
 
     @classmethod
     def of(cls, column: Column, constant: Array | None) -> "NamedInput":
-        served, stored = column.served, Form(*column.stored[1:])
-        numbers = None if constant is None else constant.ravel().tolist()
-        return cls(*served[1:], served.name, column.format, stored, column.by_recipe, numbers)
+        served, stored = column.served, column.stored
+        return cls(
+            shape=served.shape,
+            dtype=served.dtype,
+            layout=served.layout,
+            name=served.name,
+            format=column.format,
+            stored=Form(stored.shape, stored.dtype, stored.layout),
+            by_recipe=column.by_recipe,
+            constant=None if constant is None else constant.ravel().tolist(),
+        )
 
 
 class Manifest(msgspec.Struct, omit_defaults=True):
@@ -225,14 +233,12 @@ def _checked(content: dict[str, Any]) -> Manifest:
     kinds = [(None, name) for name in PLAIN] + [(name, row.format) for name, row in TARGETS.items()]
     if (manifest.target, manifest.format) not in kinds:
         raise ValueError(f"this calibprep knows no {manifest.format} set for {manifest.target}")
-    counts = Counter(image.file for image in manifest.images)
-    width = len(manifest.inputs) or 1
-    if (
-        not names
-        or list(counts) != names[::width]
-        or len(names) % width
-        or len(set(counts.values())) > 1
-    ):
+    images_by_file = Counter(image.file for image in manifest.images)
+    input_count = len(manifest.inputs) or 1
+    has_a_file_for_each_input = bool(names) and len(names) % input_count == 0
+    images_name_the_files = list(images_by_file) == names[::input_count]
+    files_are_equally_full = len(set(images_by_file.values())) <= 1
+    if not (has_a_file_for_each_input and images_name_the_files and files_are_equally_full):
         raise ValueError("its images and its files disagree")
     if manifest.recipe is not None:
         manifest.recipe = completed(parsed(dict(manifest.recipe)))

@@ -243,3 +243,17 @@ def test_like_refuses_regions_that_the_options_no_longer_give(cli):
     cli("build", source, "-o theirs --size 16 --boxes aspect --count 4")
     printed = cli("build", source, "-o ours --like theirs --size 16x32", status=1).err
     assert "did not come out" in printed
+
+
+def test_like_finds_the_frames_of_a_renamed_video():
+    import av
+
+    with av.open("clip.mp4", "w") as file:
+        track = file.add_stream("mpeg4", 25)
+        track.width, track.height = 96, 64
+        for seed in range(8):
+            file.mux(track.encode(av.VideoFrame.from_ndarray(picture(seed), "rgb24")))
+        file.mux(track.encode())
+    cp.build("clip.mp4", "theirs", SMALL, count=3)
+    cp.build(Path("clip.mp4").rename("other.mp4"), "ours", like="theirs")
+    assert data_of("ours") == data_of("theirs")

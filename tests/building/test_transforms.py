@@ -6,11 +6,21 @@ import random
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from drawing import codes, contents, manifest_of, onnx_model, picture, save, sources_of
+from drawing import (
+    codes,
+    contents,
+    manifest_of,
+    onnx_model,
+    picture,
+    save,
+    sources_of,
+    write_photos,
+)
 from PIL import Image
 
 import calibprep as cp
@@ -185,3 +195,18 @@ def test_the_bytes_and_the_fingerprint_follow_the_results_alone(photos):
     one, same, other = (cp.BatchStream.from_images(photos, f).fingerprint for f in functions)
     assert one == same != other
     assert json.loads(Path("set1/manifest.json").read_text())["format_version"] == 2
+
+
+def test_a_transform_that_changes_folder_loses_no_photo_and_moves_no_set():
+    write_photos("in", 24)
+    Path("elsewhere").mkdir()
+    elsewhere = Path("elsewhere").resolve()
+
+    def wandering(image):
+        os.chdir(elsewhere)
+        time.sleep(0.005)  # while the workers read the next photos
+        return prepare(image)
+
+    result = cp.build("in", "set", wandering, workers=3)
+    assert (result.count, result.skipped) == (24, [])
+    assert cp.validate("set").ok and not any(elsewhere.iterdir())
