@@ -163,7 +163,7 @@ def qnn(given: Handover) -> Lines:
     for one in given.inputs:
         if one.is_dynamic:
             words += ["--input_dim", shell_word(one.name), _commas(one.shape)]
-        if _is_channels_last(one):  # otherwise it takes an ONNX input for NCHW
+        if one.layout == "nhwc":  # otherwise it takes an ONNX input for NCHW
             words += ["--input_layout", shell_word(one.name), "NHWC"]
     yield " ".join(words)
     yield "# For qairt-converter, which keeps the model's layout, build --for qairt."
@@ -266,10 +266,6 @@ def d_robotics(given: Handover) -> Lines:
     yield "  compile_mode: latency"
     yield "# Then:"
     yield "hb_mapper makertbin --config config.yaml --model-type onnx"
-
-
-def _is_channels_last(one: ToolInput) -> bool:
-    return len(one.shape) == 4 and one.shape[-1] <= 4 and not one.is_reordered
 
 
 def _model(given: Handover) -> str:

@@ -35,6 +35,7 @@ class ToolInput(NamedTuple):
     name: str
     shape: tuple[int, ...]  # of a batch, in the model's order
     first_file: Path
+    layout: str | None  # the model's, if it has channels, rows and columns
     is_reordered: bool  # the files hold it channels last, and the model takes it channels first
     is_dynamic: bool  # the model leaves a side open
     pixels: Pixels | None  # None: the files hold finished values

@@ -34,6 +34,7 @@ def instructions(
                 name=wanted.name if wanted else served.name or "INPUT_NAME",
                 shape=(batch_size, *served.shape),
                 first_file=folder / (archive or file_name),
+                layout=served.layout,
                 is_reordered=served.layout != column.stored.layout,
                 is_dynamic=bool(wanted and None in wanted.shape),
                 pixels=pixels_of(served, own_recipe) if holds_pixels else None,

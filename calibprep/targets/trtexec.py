@@ -52,7 +52,7 @@ def major_version(number: int) -> int:
 
 
 def command_for_cache(
-    model: StrPath, cache: StrPath, shapes: Mapping[str, Shape], version: int = 8400
+    model: StrPath, cache: StrPath, shapes: Mapping[str, Shape], version: int
 ) -> str:
     """With --fp16, so that the layers which have no scales do not fall back to float32."""
     flags = ["--int8", "--fp16", f"--calib={Path(cache).name}"]
@@ -67,15 +67,6 @@ def commands_for_qdq(model: StrPath, shapes: Mapping[str, Shape]) -> dict[str, s
         "8 to 10": _trtexec(model, ["--int8", "--fp16"], shapes),
         "11": _trtexec(model, [], shapes),
     }
-
-
-def nvinfer_lines(model: StrPath, cache: StrPath) -> list[str]:  # MOVED to deepstream.py
-    """For the [property] group of DeepStream's config, which counts paths from its own folder."""
-    return [
-        f"onnx-file={Path(model).name}",
-        f"int8-calib-file={Path(cache).name}",
-        "network-mode=1",
-    ]
 
 
 def dynamic_shapes(graph: "Graph", fed: Mapping[str, Shape]) -> dict[str, Shape]:

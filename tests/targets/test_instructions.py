@@ -117,7 +117,7 @@ def test_the_tensorrt_steps_run_as_printed(photos, cli):
     classifier("my model.onnx")
     options = "--for tensorrt --scale 1/255 --json --model"
     lines = cli("build", photos, ["-o", "my set"], options, ["my model.onnx"]).json["next"]
-    for line in lines[:-1]:
+    for line in lines:
         if not line.startswith("#"):
             cli(words_of(line.replace("VERSION", "8.5.2"))[1:])
     assert Path("model.cache").read_text().startswith("TRT-8502-") and Path("int8.onnx").exists()
