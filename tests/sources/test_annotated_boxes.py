@@ -174,6 +174,8 @@ def test_force_spares_a_set_that_the_source_links_into(photos, source):
         {"bbox": [20, 15, 10, 8, 45]},
         {"bbox": [10, 10, 30, 25], "bbox_mode": 0},
         {"bbox": [20, 15, 10, 8], "rotation": 0.5},
+        {"bbox": [20, 15, 10, 8], "angle": -30},
+        {"bbox": [20, 15, 10, 8], "theta": 1.2},
     ],
 )
 def test_boxes_of_another_form_are_not_taken_for_cocos(box):
@@ -204,6 +206,7 @@ def test_a_box_that_cvat_turned_gives_the_box_around_it(degrees, expected):
     "shape",
     [
         {"bbox": [0.2, 0.25, 0.5, 0.4]},
+        {"bbox": {"topX": 0.2, "topY": 0.25, "bottomX": 0.7, "bottomY": 0.65}},
         {"bbox": [0, -0.01, 1.02, "0.5"]},
         {"segmentation": [[0.1, 0.1, 0.9, 0.1, 0.5, 0.8]]},
     ],
@@ -225,6 +228,15 @@ def test_faces_without_points_give_their_boxes(missing, points):
     lines = [f"0 .4 .5 .4 .6 {rest}" for rest in (points or "", unseen, unseen)]
     Path("d/a.txt").write_text("\n".join(lines))
     assert boxes_of("d", "a.jpg") == 3 * [(0.2, 0.2, 0.4, 0.6, "0", (1, 1))]
+
+
+@pytest.mark.parametrize(
+    ("points", "unseen"), [(".4 .5", "-1 -1"), (".3 .3 .5 .3 .4 .5 .3 .7 .5 .7", "-1 -1 -1 -1")]
+)
+def test_a_line_without_points_settles_what_the_others_are(points, unseen):
+    save(picture(0), "d/a.jpg")
+    Path("d/a.txt").write_text(f"0 .4 .5 .4 .6 {points}\n0 .4 .5 .4 .6 {unseen}")
+    assert boxes_of("d", "a.jpg") == 2 * [(0.2, 0.2, 0.4, 0.6, "0", (1, 1))]
 
 
 def test_a_polygon_that_leaves_the_image_stays_a_polygon():

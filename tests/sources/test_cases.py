@@ -75,7 +75,7 @@ FURTHER = {
     ),
     "list-csv-names": lambda said: "missing-file" not in said,
     "masks-labelme-label-png": lambda said: "*_viz.png" in said.partition("--exclude")[2],
-    "masks-seg-suffix": lambda said: "*_parts_*.png" in said.partition("--exclude")[2],
+    "masks-seg-suffix": lambda said: "*_parts_1.png" in said.partition("--exclude")[2],
     "masks-labelme-voc-drawn": lambda said: all("JPEGImages/" in n for n in sources_of("out")),
     "match-arm-opencv": lambda said: "preset  ultralytics" in said and "320x320" in said,
     "message-inferserver": lambda said: "JSON" not in said,

@@ -9,13 +9,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from drawing import codes, picture, save
+from drawing import codes, picture, save, sources_of
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
 import calibprep as cp
 from calibprep.sources import Narrowing, open_sources
+from calibprep.sources.guessing import masks
 
 PALETTE = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 64], [200, 200, 0]], np.uint8)
 
@@ -69,6 +70,10 @@ def suggested(problem):
         {"segmentation/{}.jpg": photo, "segmentation/{}_labelIds.png": mask},
         {"leftImg8bit/a/{}_leftImg8bit.png": photo, "gtFine/a/{}_gtFine_color.png": mask},
         {"JPEGImages/{}.jpg": photo, "AnnotationsVisualization/{}.jpg": drawn_on},
+        {"left/a/{}_leftImg8bit.png": photo, "gtFine/a/{}_gtFine_color.png": mask},
+        {"x/leftImg8bit/a/{}_leftImg8bit.png": photo, "y/gtFine/a/{}_gtFine_color.png": mask},
+        {"images/{}.jpg": photo, "masks/{}.jpg": mask},
+        {"train/{}.jpg": photo, "train_masks/{}_mask.gif": mask},
         {"{}/images/a.png": photo, "{}/masks/b.png": mask},
     ],
     ids=lambda files: " ".join(files),
@@ -106,8 +111,8 @@ def test_an_archive_is_judged_as_its_folder():
         {"JPEGImages/{}.jpg": photo, "Shown/{}.jpg": drawn_on},
         {"frame-{}.color.png": photo, "frame-{}.depth.png": depth},
         {"rgb_{}.png": photo, "depth_{}.png": depth},
-        {"left/a/{}_leftImg8bit.png": photo, "gtFine/a/{}_gtFine_color.png": mask},
-        {"x/leftImg8bit/a/{}_leftImg8bit.png": photo, "y/gtFine/a/{}_gtFine_color.png": mask},
+        {"{}_sat.jpg": photo, "{}_mask.png": mask},
+        {"depth_v2/rgb/{}.png": photo, "depth_v2/depth/{}.png": depth},
         # Each lacks one proof: the name, the content, the size or the stem.
         {"bare/{}.png": photo, "with_mask/{}.png": mask},
         {"{}.jpg": photo, "{}_mask.png": drawn_on},
@@ -138,6 +143,10 @@ def test_what_is_unclear_is_kept_until_the_suggested_exclude_is_given(files):
         {"normal_images/{}.jpg": photo, "with_mask/{}.jpg": other_photo},
         {"train/{}.jpg": photo, "mask/{}.jpg": other_photo},
         {"images/{}.jpg": photo, "labels/wine-{}.jpg": other_photo},
+        {"images/IMG_{}.JPG": photo, "labels/IMG_{}.JPG": other_photo},
+        {"images/{}.JPG": photo, "labels/{}.jpeg": other_photo},
+        {"images/{}.png": photo, "masks/{}.png": other_photo},
+        {"train/{}.jpg": photo, "mask/{}.png": other_photo},
         {"image_2/{}.png": photo, "image_3/{}.png": lambda seed: np.roll(photo(seed), 9, axis=1)},
     ],
     ids=lambda files: " ".join(files),
@@ -156,13 +165,50 @@ def test_several_doubts_make_one_warning_beside_what_is_proven():
     assert suggested(source.warnings[1]) == ["*_depth.png", "*-x.png"]
 
 
+def built(source="in", **options):
+    recipe = cp.Recipe(width=8, height=8)
+    result = cp.build(source, "set", recipe, force=True, keep_duplicates=True, **options)
+    return result, set(sources_of("set"))
+
+
 @pytest.mark.parametrize("count", [4, 100])
-def test_a_photo_among_masks_and_a_mask_without_a_photo_stay(count):
-    for number in range(count):
-        save(photo(0), f"in/{number}.jpg")
-        save(mask(0) if number != 3 else other_photo(0), f"in/{number}_mask.png")
-    save(mask(0), "in/lone_mask.png")
-    assert {name for name in opened().names if "mask" in name} == {"3_mask.png", "lone_mask.png"}
+@pytest.mark.parametrize("packing", [None, "gztar"])
+def test_every_file_that_is_left_out_has_all_three_proofs(count, packing):
+    unproven = {
+        "1_mask.png": on_white(0),
+        "2_mask.png": mask(0)[:-1],
+        "3_mask.png": other_photo(0),
+        "lone_mask.png": mask(0),
+    }
+    maps = dict.fromkeys((f"{number}_mask.png" for number in range(count)), mask(0))
+    photos = dict.fromkeys((f"{number}.jpg" for number in range(count)), photo(0))
+    for name, pixels in (photos | maps | unproven).items():
+        save(pixels, f"in/{name}", compress_level=1)
+    result, used = built(shutil.make_archive("a", packing, "in") if packing else "in", strict=True)
+    assert used == photos.keys() | unproven.keys()
+    assert "masks-ignored" in codes(result.warnings) and result.skipped == []
+
+
+def test_of_many_masks_only_the_chosen_are_opened_and_their_folder_is_no_class(monkeypatch):
+    for name, draw in (("rgb/cat", photo), ("rgb/dog", other_photo), ("gt", mask)):
+        original = save(draw(0), "original.png")
+        Path("in", name).mkdir(parents=True)
+        for number in {"rgb/cat": range(500), "rgb/dog": range(500, 1000)}.get(name, range(1000)):
+            shutil.copy(original, f"in/{name}/{number}.png")
+    looked_at, look_at = [], masks.look_at
+    monkeypatch.setattr(masks, "look_at", lambda *given: looked_at.append(1) or look_at(*given))
+    result, used = built(count=10, workers=1)
+    assert len(used) == 10 and all(name.startswith("rgb/") for name in used)
+    assert "masks-ignored" in codes(result.warnings) and len(looked_at) < 200
+    assert built(count=10, select="balanced")[0].classes == {"cat": 5, "dog": 5}
+    assert opened(wants_truth=True).truth.classes == {0: "cat", 1: "dog"}
+
+
+@pytest.mark.parametrize("name", ["masks", "labels", "gt"])
+@pytest.mark.parametrize("others", [("images", "cats"), ("images", "cat_images"), ("train", "bus")])
+def test_a_class_beside_other_classes_is_no_layout(name, others):
+    lay_out({f"{other}/{{}}.jpg": photo for other in others} | {f"{name}/{{}}.png": on_white})
+    assert len(opened().names) == 9
 
 
 def on_white(seed):
@@ -187,16 +233,15 @@ PLACES = st.builds(str.join, st.sampled_from("_-. "), st.lists(st.sampled_from(W
 
 
 def is_a_layout(folders):
-    """Such as masks beside images, and train_labels beside train."""
-    masks, images = "(masks?|labels?|gt|annotations)", "(images?|img)"
-    names = " ".join(f"<{name}>" for name in folders)
-    pairs = [("", images), ("train_", "train"), *((f"{w}_", f"{w}_{images}") for w in WORDS)]
-    return any(re.search(f"<{a}{masks}>", names) and re.search(f"<{b}>", names) for a, b in pairs)
+    """Such as masks beside images, and train_labels beside train, with no class beside them."""
+    labels = {f for f in folders if re.fullmatch("(train_)?(masks?|labels?|gt|annotations)", f)}
+    others = folders - labels - {""}
+    return labels and others and all(re.fullmatch("images?|img|train(_.*)?", f) for f in others)
 
 
 @given(st.lists(st.tuples(PLACES, PLACES, PLACES, st.sampled_from(PHOTOS)), min_size=2, max_size=4))
 def test_photos_lose_nothing_whatever_they_are_called(groups):
-    assume(not is_a_layout(folder for folder, *_ in groups))
+    assume(not is_a_layout({folder for folder, *_ in groups}))
     with tempfile.TemporaryDirectory() as root:
         for folder, start, end, draw in groups:
             for number in (1, 2):
@@ -219,7 +264,7 @@ def test_real_photos_stay_and_their_real_masks_go(data):
         Image.open(f"in/{number}.jpg").convert("L").save(f"in/{number}_gt.bmp")
         objects = [coco.annToMask(a) * a["category_id"] for a in coco.imgToAnns[image["id"]]]
         save(np.max(objects, axis=0).astype(np.uint8), f"in/{number}_label.png")
-    names = opened().names
+    names = built()[1]
     assert len(names) == 60 and not any("label" in name for name in names)
 
 

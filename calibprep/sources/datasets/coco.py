@@ -177,8 +177,8 @@ def _without_masks(root: Source, declared: list[str]) -> Source:
     """A mask must not stand in for the photo of its name, unless the file asks for that folder."""
     folders = mask_folders(root.names)
     asked_for = {part for path in declared for part in path_parts(path)[:-1]} if folders else set()
-    unasked = tuple(folder for folder in folders if path_parts(folder)[-1] not in asked_for)
-    return root.keeping(lambda name: not name.startswith(unasked)) if unasked else root
+    masks = {name for folder in folders.keys() - asked_for for name in folders[folder]}
+    return root.keeping(lambda name: name not in masks) if masks else root
 
 
 def _declared_path(image: Image) -> str:
@@ -323,6 +323,8 @@ def _number(value: Any) -> float:
 def _stated_numbers(shape: Shape) -> list[float]:
     """Those of its box, or else of its first polygon."""
     numbers = shape.bbox or (shape.segmentation and msgspec.json.decode(shape.segmentation))
+    if isinstance(shape.bbox, dict):  # such as Azure's topX, topY, bottomX and bottomY
+        numbers = list(shape.bbox.values())
     if not numbers or not isinstance(numbers, tuple | list):
         return []
     return list(map(_number, numbers[0] if isinstance(numbers[0], list) else numbers))
@@ -334,8 +336,8 @@ def _check_form(shape: Shape, image: str) -> None:
         found = f"of {len(shape.bbox)} numbers"
     elif shape.bbox_mode not in (None, _DETECTRON_XYWH):
         found = f"of bbox_mode {shape.bbox_mode!r}"
-    elif shape.bbox and _number(shape.rotation):
-        found = f"with a rotation of {_number(shape.rotation):g}"
+    elif shape.bbox and (turn := _number(shape.rotation or shape.angle or shape.theta)):
+        found = f"with a rotation of {turn:g}"
     else:
         return
     message = f"has a box {found}, expected COCO's x, y, width and height"

@@ -55,6 +55,8 @@ class Shape(msgspec.Struct, gc=False):
     bbox_mode: Any = None  # Detectron2's
     attributes: Any = None  # CVAT's, with the box's rotation
     rotation: Any = None
+    angle: Any = None
+    theta: Any = None
     segmentation: msgspec.Raw = _NO_MASK  # not parsed, as it makes up most of a file
 
 

@@ -38,7 +38,8 @@ def open_plain(
         for kind in PASSED_OVER
     }
     if source.names:
-        source = only_photos(source).noting(*passed_over(others, "video", "unread"))
+        source, masks = only_photos(source)
+        source = source.noting(*passed_over(others, "video", "unread"))
     elif others["video"]:
         from calibprep.sources.storage.video import open_videos
 
@@ -51,7 +52,12 @@ def open_plain(
         raise _no_images(shown, listing, others, holds_our_set(tree, root))
     listed = _one_voc_split(source, tree, root, listing, narrowing.split)
     source = listed or layout.one_split(source, narrowing.split)
-    return with_labels(source, tree, root, narrowing, every_image.names)
+    if not narrowing.wants_truth and not narrowing.needs_classes:
+        return source
+    # A folder of masks is no class, even while some of them wait to be judged.
+    photos = source.keeping(lambda name: name not in masks)
+    every_photo = [name for name in every_image.names if name not in masks]
+    return replace(with_labels(photos, tree, root, narrowing, every_photo), names=source.names)
 
 
 def with_labels(

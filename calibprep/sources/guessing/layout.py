@@ -11,9 +11,10 @@ from calibprep.sources.source import ClassId, Source, Truth, class_number
 
 _SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:-dev)?\d*", re.IGNORECASE)
 _IMAGES = re.compile(r"(jpeg|jpg|rgb)?(images?|imgs?)(_dir)?|leftimg8bit", re.IGNORECASE)
+_ONLY_FOR_MASKS = r"segmentation(class|object)\w*|annotationsvisualization|gtfine|gtcoarse"
 _MASKS = re.compile(
-    r"(?P<prefix>.*?)_?(masks?|labels?|annot|annotations?(visualization)?|ann_dir|ground_?truth"
-    r"|segmentations?|segmentation(class|object)\w*|gt|gtfine|gtcoarse)",
+    r"(?P<prefix>.*?)_?(masks?|labels?|annot|annotations?|ann_dir|ground_?truth|gt|segmentations?"
+    rf"|{_ONLY_FOR_MASKS})",
     re.IGNORECASE,
 )
 
@@ -45,27 +46,39 @@ def choose_split(splits: Collection[str], wanted: str | None) -> tuple[str, list
     return chosen, [warning("split-chosen", "", message, "Choose another with --split NAME.")]
 
 
-def mask_folders(names: list[str]) -> set[str]:
-    """The folders that a known layout keeps labels in, each with a slash at its end."""
-    return {
-        "/".join((*parent, name, ""))
-        for parent, beside in _children(_folders(names)).items()
-        for name in beside
-        if _holds_masks(name, beside)
+def mask_folders(names: list[str]) -> dict[str, list[str]]:
+    """The files that a known layout keeps as labels, by the name of their folder."""
+    folders = _folders(names)
+    below = {parent: _masks_among(beside) for parent, beside in _children(folders).items()}
+    mask_folder_of = {
+        folder: name
+        for folder, parts in folders.items()
+        for at, name in enumerate(parts)
+        if name in below[tuple(parts[:at])]
     }
+    files = defaultdict(list)
+    for name in names if mask_folder_of else ():
+        if mask_folder := mask_folder_of.get(name.rpartition("/")[0]):
+            files[mask_folder].append(name)
+    return dict(sorted(files.items()))
 
 
-def _holds_masks(name: str, beside: set[str]) -> bool:
+def is_only_for_masks(name: str) -> bool:
+    """Whether it is a name from Pascal VOC, LabelMe or Cityscapes, which no class would have."""
+    return re.fullmatch(_ONLY_FOR_MASKS, name, re.IGNORECASE) is not None
+
+
+def _masks_among(beside: set[str]) -> set[str]:
     """masks beside images or the splits, and train_masks beside train or train_images."""
-    found = _MASKS.fullmatch(name)
-    if not found:
-        return False
-    if prefix := found["prefix"]:
-        endings = (other.partition(f"{prefix}_")[2] for other in beside)
-        has_images = any(map(_IMAGES.fullmatch, endings))
-        return has_images or (prefix in beside and split_kind(prefix) is not None)
-    splits = sum(split_kind(other) is not None for other in beside)
-    return any(map(_IMAGES.fullmatch, beside)) or (splits > 1 and _are_splits(beside))
+    masks = set(filter(_is_for_splits, beside))
+    others = beside - masks
+    has_images = any(map(_IMAGES.fullmatch, others))
+    if not all(_IMAGES.fullmatch(name) or split_kind(name.partition("_")[0]) for name in others):
+        # Beside `images` and `cats`, `labels` may be a class.
+        return set(filter(is_only_for_masks, masks)) if has_images else set()
+    if has_images or len(others) > 1:
+        return masks
+    return {name for name in masks for split in others if name.startswith(split.partition("_")[0])}
 
 
 def one_split(source: Source, wanted: str | None) -> Source:

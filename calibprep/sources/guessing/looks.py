@@ -22,13 +22,8 @@ _MOST_COLOURS = 256
 class Look(NamedTuple):
     size: tuple[int, int]
     is_label_map: bool
-    is_deep: bool  # one channel of over 8 bits: depth or heat
-    is_plain: bool  # either of those, or a map after JPEG compression, but some photos too
+    is_plain: bool  # that, or depth, or a map after JPEG compression, but some photos too
     thumbnail: Array
-
-    def has_shape_of(self, other: "Look") -> bool:
-        aspect, others = (width / height for width, height in (self.size, other.size))
-        return abs(aspect / others - 1) <= 0.03
 
 
 def look_at(source: Source, name: str) -> Look | None:
@@ -50,7 +45,7 @@ def look_at(source: Source, name: str) -> Look | None:
     is_label_map = picture.kind != "JPEG" and not picture.is_deep and _is_label_map(rows)
     is_plain = is_label_map or is_deep or _is_nearly_flat(rows)
     thumbnail = np.asarray(Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BOX))
-    return Look(picture.upright_size, is_label_map, is_deep, is_plain, thumbnail.astype(np.int16))
+    return Look(picture.upright_size, is_label_map, is_plain, thumbnail.astype(np.int16))
 
 
 def is_marked_copy(look: Look, photo: Look) -> bool:

@@ -6,326 +6,240 @@ is a label map, and a photo of its size shares its stem. Anything less gets one 
 
 import glob
 import heapq
-import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache, partial
-from itertools import filterfalse
-from typing import Literal
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from itertools import chain, groupby, permutations
+from posixpath import basename, splitext
 
-from calibprep.problems import warning
+from calibprep.problems import DataError, warning
 from calibprep.problems.wording import some
-from calibprep.sources.guessing.layout import is_image_folder, mask_folders
-from calibprep.sources.guessing.looks import Look, is_marked_copy, look_at
-from calibprep.sources.source import Source, suffix_of
+from calibprep.sources.guessing.layout import is_image_folder, is_only_for_masks, mask_folders
+from calibprep.sources.guessing.looks import is_marked_copy, look_at
+from calibprep.sources.source import Source
+from calibprep.system.files import Opened
 from calibprep.system.shell import shell_word
 
-# What speaks against a file before it is opened. `derived` is a word such as depth.
-_Sign = Literal["layout", "label", "derived", "namesake"]
-
-_LABEL_WORDS = frozenset(
-    "mask masks label labels labelids seg segs segm segmap segmentation segmentations semantic "
-    "semantics instance instances panoptic trimap trimaps gt gtfine groundtruth truth annot "
-    "annotation annotations".split()
+_LABELS = (
+    "mask label labelid labeltrainid instance instanceid seg segm segmap segmentation semantic "
+    "panoptic trimap gt gtfine groundtruth truth annot annotation"
+).split()
+_WORDS = _LABELS + "depth disparity viz visualization overlay prediction".split()
+_ROLES = {word + end for word in [*_WORDS, "img", "image", "rgb", "color"] for end in ("", "s")}
+_TELLING = re.compile(  # with_mask and no_label are classes
+    rf"(?<![a-z])(?<!with.)(?<!without.)(?<!no.)({'|'.join(_WORDS)})s?(?![a-z])", re.I | re.ASCII
 )
-_DERIVED_WORDS = frozenset(
-    "depth depths disp disparity normals flow parts viz visualization visualisation overlay "
-    "overlays drawn bbox bboxes pred preds prediction predictions".split()
-)
-_TELLING_WORDS = _LABEL_WORDS | _DERIVED_WORDS
-_ROLE_WORDS = _TELLING_WORDS | {"img", "image", "rgb", "color", "colour", "ground", "ids"}
-_CLASS_WORDS = frozenset({"with", "without", "no"})  # as in with_mask
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+")
-_SEPARATOR = re.compile(r"[-_. ]")
-_NO_DIGITS = str.maketrans("", "", "0123456789")
-
-_PIECE = 4096
-_MOST_FAMILIES = 24
-_MOST_NAMESAKES = 12  # more files of one name than this are in class folders
-_FIRST_NAMES = 200
-_SAMPLES = 3
-_MOST_PROVEN = 64
+_SEPARATORS = tuple("-_. ")
+_FEW = 3
+_MOST_OPENED = 48  # by each search, as thousands would take minutes
 
 
-@dataclass
-class _Family:
-    """Files that one --exclude pattern matches, each with the other files that share its stem."""
+def only_photos(source: Source) -> tuple[Source, set[str]]:
+    """Also gives the masks' names, with those that are not judged until they are opened."""
+    folders = _borne_out(mask_folders(source.names), source)
+    masks = set(chain(*folders.values()))
+    source = _without(source, masks)
 
-    pattern: str
-    sign: _Sign
-    namesakes: dict[str, list[str]] = field(default_factory=dict)
+    pattern_of = _telling_patterns(source.names)
+    proof = _Proof(source, pattern_of)
+    first = _spread(proof.paired, _MOST_OPENED)
+    proof.prefetch(first)
+    proven = set(filter(proof.is_mask, first))
+    patterns = sorted({pattern_of[name] for name in proven})
+    later = {name for name in proof.paired if pattern_of[name] in patterns}.difference(first)
+    masks |= proven | later
 
-    def nearest_namesakes(self, name: str) -> list[str]:
-        folders = set(name.split("/")[:-1])
-
-        def distance(other: str) -> tuple[int, str]:
-            return len(folders ^ set(other.split("/")[:-1])), other
-
-        return heapq.nsmallest(_SAMPLES, self.namesakes[name], key=distance)
-
-    def with_namesakes(self, names: Iterable[str]) -> list[str]:
-        return [each for name in names for each in (name, *self.nearest_namesakes(name))]
-
-
-def only_photos(source: Source) -> Source:
-    judge = _Judge(source)
-    judge.weigh(_named_families(source.names))
-    judge.weigh(_unnamed_families(filterfalse(judge.spoken_for.__contains__, source.names)))
-    return judge.result()
+    rest = _without(source, proven | later)
+    source = _noting_masks(_without(source, proven), [*folders, *patterns])
+    source = _noting_doubts(source, _doubted(rest, pattern_of))
+    return proof.applied_on_opening(source, later), masks
 
 
 def without_mask_folders(source: Source) -> Source:
     """For a folder that a data set calls its images, in which only the layout can say otherwise."""
-    judge = _Judge(source)
-    if mask_folders(source.names):
-        judge.weigh([family for family in _named_families(source.names) if family.sign == "layout"])
-    return judge.result()
+    folders = mask_folders(source.names)
+    return _noting_masks(_without(source, set(chain(*folders.values()))), folders)
 
 
-class _Judge:
-    """Opens a few files of each family, and keeps what it found."""
+def _borne_out(folders: dict[str, list[str]], source: Source) -> dict[str, list[str]]:
+    """A few files must agree with the layout, as `images` and `labels` can both hold photos."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._look = cache(partial(look_at, source))
-        self._masks: set[str] = set()
-        self._left_out: list[str] = []  # patterns, or names where a part of a family stays
-        self._suspects: list[str] = []
-        self.spoken_for: set[str] = set()  # the masks and the suspects
-
-    def weigh(self, families: list[_Family]) -> None:
-        self._fetch([name for f in families for name in f.with_namesakes(_samples(f.namesakes))])
-        for family in families:
-            proven = self._proven_masks(family)
-            rest = family.namesakes.keys() - proven
-            self._masks |= proven
-            self.spoken_for |= proven
-            self._left_out += sorted(proven) if rest else [family.pattern]
-            if rest and self._are_suspect(family, rest):
-                self._suspects.append(family.pattern)
-                self.spoken_for |= rest
-
-    def result(self) -> Source:
-        source = self._source
-        if self._masks:
-            message = f"left out as the labels of other images: {some(self._left_out)}"
-            hint = "To use such files, give them as the source."
-            source = source.keeping(lambda name: name not in self._masks)
-            source = source.noting(warning("masks-ignored", "", message, hint))
-        if patterns := list(dict.fromkeys(self._suspects)):
-            message = f"used as photos, but may be masks, depth maps or copies: {some(patterns)}"
-            options = " ".join(f"--exclude {shell_word(pattern)}" for pattern in patterns)
-            source = source.noting(warning("maybe-masks", "", message, f"If so, add {options}."))
-        return source
-
-    def _fetch(self, names: list[str]) -> None:
-        if names and self._source.prefetch:
-            self._source.prefetch(names)
-
-    def _proven_masks(self, family: _Family) -> set[str]:
-        if family.sign not in ("layout", "label"):
-            return set()
-        paired = [name for name, namesakes in family.namesakes.items() if namesakes]
-        if family.sign == "layout" and 2 * len(paired) > len(family.namesakes):
-            return set(family.namesakes)
-        are_maps = list(map(self._is_label_map, _samples(family.namesakes)))
-        if family.sign == "layout" and all(are_maps):  # though they are named in their own way
-            return set(family.namesakes)
-        if not any(are_maps):
-            return set()
-        # Thousands would take minutes. Photos take more bytes than label maps, so they come first.
-        paired.sort(key=lambda name: (-self._bytes_of(name), name))
-        largest, smaller = paired[:_MOST_PROVEN], paired[_MOST_PROVEN:]
-        self._fetch(family.with_namesakes(largest))
-        proven = {name for name in largest if self._is_mask(name, family)}
-        if not proven.issuperset(largest[_MOST_PROVEN // 2 :]):
-            return proven
-        suffixes = set(map(suffix_of, proven))
-        return proven | {name for name in smaller if suffix_of(name) in suffixes}
-
-    def _are_suspect(self, family: _Family, names: set[str]) -> bool:
-        is_everything = len(family.namesakes) == len(self._source.names)
-        return not is_everything and all(self._is_suspect(name, family) for name in _samples(names))
-
-    def _is_mask(self, name: str, family: _Family) -> bool:
-        look = self._look(name)
-        if look is None or not look.is_label_map:
-            return False
-        return any(photo.size == look.size for _, photo in self._photos(name, family))
-
-    def _is_suspect(self, name: str, family: _Family) -> bool:
-        look = self._look(name)
-        if look is None:
-            return False
-        if family.sign == "layout" and look.is_plain:
+    def agrees(name: str) -> bool:
+        look = look_at(source, name)
+        if look and look.is_label_map:
             return True
-        if family.sign != "namesake" and (look.is_label_map or look.is_deep):
-            return True
-        for other, photo in self._photos(name, family):
-            if not look.has_shape_of(photo):
-                continue
-            if (look.is_plain and not photo.is_plain) or family.sign == "derived":
-                return True
-            may_be_copy = family.sign != "namesake" or _rank_as_original(other) < _rank_as_original(
-                name
-            )
-            if may_be_copy and is_marked_copy(look, photo):
-                return True
-        return False
+        stem, suffix = splitext(basename(name))
+        twins = (other for other in source.names if f"/{stem}." in other and other != name)
+        if not look or look.is_plain:
+            return any(twins)
+        # Cameras repeat their file names too, but never as a PNG beside another format.
+        return suffix == ".png" and any(not twin.endswith(suffix) for twin in twins)
 
-    def _photos(self, name: str, family: _Family) -> Iterator[tuple[str, Look]]:
-        for other in family.nearest_namesakes(name):
-            if (look := self._look(other)) and not look.is_label_map:
-                yield other, look
-
-    def _is_label_map(self, name: str) -> bool:
-        look = self._look(name)
-        return look is not None and look.is_label_map
-
-    def _bytes_of(self, name: str) -> int:
-        """0 where it would cost a request, or a pass over an archive."""
-        if self._source.is_forkable and not self._source.prefetch:
-            with suppress(OSError):
-                stream, size = self._source.open(name)
-                stream.close()
-                return size
-        return 0
+    samples = {folder: heapq.nsmallest(_FEW, files) for folder, files in folders.items()}
+    _fetch(source, chain(*samples.values()))
+    return {f: folders[f] for f in folders if is_only_for_masks(f) or all(map(agrees, samples[f]))}
 
 
-def _samples(names: Iterable[str]) -> list[str]:
-    return heapq.nsmallest(_SAMPLES, names)
+class _Proof:
+    """Of one file at a time. `paired` are those whose name and stem are proof already."""
+
+    def __init__(self, source: Source, pattern_of: dict[str, str]) -> None:
+        self._source, self._pattern_of = source, pattern_of
+        labels = [name for name, pattern in pattern_of.items() if _says_label(pattern)]
+        self._stem_of = {name: _stem(name) for name in source.names} if labels else {}
+        self._sharing = defaultdict(list)
+        for name, stem in self._stem_of.items():
+            self._sharing[stem].append(name)
+        self.paired = [name for name in labels if any(self._namesakes(name))]
+
+    def is_mask(self, name: str) -> bool:
+        look = look_at(self._source, name)
+        if not look or not look.is_label_map:
+            return False
+        photos = (look_at(self._source, other) for other in _nearest(name, self._namesakes(name)))
+        return any(photo and photo.size == look.size and not photo.is_label_map for photo in photos)
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        photos = (_nearest(n, self._namesakes(n)) for n in names if n in self._pattern_of)
+        _fetch(self._source, chain(names, chain.from_iterable(photos)))
+
+    def applied_on_opening(self, source: Source, names: set[str]) -> Source:
+        def open_photo(name: str) -> Opened:
+            if name in names and self.is_mask(name):
+                raise DataError("excluded", name, "is the mask of another image")
+            return source.open(name)
+
+        prefetch = self.prefetch if source.prefetch else None
+        return replace(source, open=open_photo, prefetch=prefetch) if names else source
+
+    def _namesakes(self, name: str) -> Iterable[str]:
+        own = self._pattern_of[name]
+        return (n for n in self._sharing[self._stem_of[name]] if self._pattern_of.get(n) != own)
 
 
-def _rank_as_original(name: str) -> tuple[bool, int, str]:
+def _telling_patterns(names: list[str]) -> dict[str, str]:
+    """For each name that has a telling word, its --exclude pattern. Like ones are together."""
+    text = "/".join(names).lower()
+    if not any(word in text for word in _WORDS):  # quick, as there may be millions
+        return {}
+    found = sorted((pattern, name) for name in names if (pattern := _telling_pattern(name)))
+    return {name: pattern for pattern, name in found}
+
+
+def _telling_pattern(name: str) -> str | None:
+    """*_seg.png for 17_seg.png, depth_*.png for depth_17.png, and gt for gt/17.png."""
+    path, suffix = splitext(name)
+    if not (words := list(_TELLING.finditer(path))):
+        return None
+    word = words[-1]
+    before, after = basename(path[: word.start()]), path[word.end() :]
+    if "/" in after:
+        return glob.escape(before + word[0] + after.partition("/")[0])
+    start = before and "*" + (before[-1] if before.endswith(_SEPARATORS) else "")
+    end = after and (after[0] if after.startswith(_SEPARATORS) else "") + "*"
+    return start + word[0] + end + glob.escape(suffix)
+
+
+@lru_cache
+def _says_label(pattern: str) -> bool:
+    return any(word.lower() in _LABELS for word in _TELLING.findall(pattern))
+
+
+def _stem(name: str) -> str:
+    """What 17.jpg, rgb_17.png and 17_mask.png share. img.png and label.png share their folder."""
+    folder, _, file = name.lower().replace("_leftimg8bit", "").rpartition("/")
+    words = re.findall(r"\d+|[^\W\d_]+", file.rpartition(".")[0] or file)
+    return " ".join([word for word in words if word not in _ROLES]) or f"{folder}/"
+
+
+def _doubted(source: Source, pattern_of: dict[str, str]) -> list[str]:
+    """The patterns of files that have a telling word and look plain, or that repeat a photo."""
+
+    def is_odd(name: str) -> bool:
+        look, pattern = look_at(source, name), pattern_of[name]
+        is_derived = not _says_label(pattern) and ("*" in pattern or pattern.lower() in _WORDS)
+        return not look or look.is_plain or is_derived
+
+    kept = set(source.names) if pattern_of else set()
+    samples = _spread([name for name in pattern_of if name in kept], _MOST_OPENED)
+    families = {key: _spread(list(names), _FEW) for key, names in groupby(samples, pattern_of.get)}
+    _fetch(source, chain(*families.values()))
+    doubted = [
+        pattern for pattern, names in families.items() if pattern and all(map(is_odd, names))
+    ]
+    if others := [name for name in source.names if pattern_of.get(name) not in doubted]:
+        return list(dict.fromkeys(doubted + _repeating(source, others)))
+    return []  # the user means these files
+
+
+def _repeating(source: Source, names: list[str]) -> list[str]:
+    """Plain or marked files that repeat a photo's stem, in another folder or with an ending."""
+    first = sorted(heapq.nsmallest(_MOST_OPENED, names, key=lambda name: name.rpartition("/")[2]))
+    starts = {n: tuple(splitext(basename(n))[0] + each for each in _SEPARATORS) for n in first}
+    families: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name, other in permutations(first, 2):
+        if name.startswith(starts[other], name.rfind("/") + 1):
+            families[_pattern_apart(name, other)][name].append(other)
+    _fetch(source, first if families else ())
+    look_of = cache(partial(look_at, source))
+
+    def is_made_from(name: str, other: str) -> bool:
+        look, photo = look_of(name), look_of(other)
+        if not look or not photo or photo.is_plain or look.size != photo.size:
+            return False
+        return look.is_plain or (_rank(other) < _rank(name) and is_marked_copy(look, photo))
+
+    def is_made(name: str, twins: list[str]) -> bool:
+        return any(is_made_from(name, twin) for twin in _nearest(name, twins))
+
+    return [
+        pattern
+        for pattern, twins in families.items()
+        if pattern and len(twins) > 1  # one plain picture among class folders is chance
+        if all(is_made(name, twins[name]) for name in list(twins)[:_FEW])
+    ]
+
+
+def _pattern_apart(name: str, other: str) -> str:
+    """A folder that only the first lies in, or else its ending."""
+    if own := [part for part in name.split("/")[:-1] if part not in other.split("/")]:
+        return glob.escape(own[-1])
+    ending = basename(name).removeprefix(splitext(basename(other))[0])
+    return "" if other.endswith(ending) else "*" + glob.escape(ending)
+
+
+def _rank(name: str) -> tuple[bool, int, str]:
     """Of two like pictures, the original is the one among the images, or with the shorter name."""
     return not any(map(is_image_folder, name.split("/"))), len(name), name
 
 
-def _named_families(names: list[str]) -> list[_Family]:
-    """The files that have a telling word in their name or in a folder's."""
-    families: dict[tuple[str, _Sign], _Family] = {}
-    family_of = {}
-    for name, key in _signs(names):
-        family_of[name] = families.setdefault(key, _Family(*key))
-    if not family_of:
-        return []
-    stem_of = {name: _bare_stem(name) for name in family_of}
-    sharing: dict[tuple[str, ...], list[str]] = {stem: [] for stem in stem_of.values()}
-    for name in names:
-        if (stem := stem_of.get(name) or _bare_stem(name)) in sharing:
-            sharing[stem].append(name)
-
-    @cache
-    def namesakes(stem: tuple[str, ...], pattern: str) -> list[str]:
-        return [n for n in sharing[stem] if n not in family_of or family_of[n].pattern != pattern]
-
-    for name, family in family_of.items():
-        family.namesakes[name] = namesakes(stem_of[name], family.pattern)
-    ordered = sorted(families.values(), key=lambda f: (-len(f.namesakes), f.pattern, f.sign))
-    return ordered[:_MOST_FAMILIES]
+def _noting_masks(source: Source, patterns: Collection[str]) -> Source:
+    message = f"the masks in {some(patterns)} are left out, as they label other images"
+    hint = "To use such files, give them as the source."
+    return source.noting(warning("masks-ignored", "", message, hint)) if patterns else source
 
 
-def _signs(names: list[str]) -> Iterator[tuple[str, tuple[str, _Sign]]]:
-    """Each telling name, with its pattern and its sign."""
-    in_layout = mask_folders(names)
-
-    @cache
-    def sign_of_folder(folder: str) -> tuple[str, _Sign] | None:
-        if not folder:
-            return None
-        parent, _, last = folder.rpartition("/")
-        above = sign_of_folder(parent)
-        if f"{folder}/" in in_layout:
-            return glob.escape(last), "layout"
-        word = _telling_word(last)
-        is_below_layout = above is not None and above[1] == "layout"
-        return (glob.escape(last), _sign_of(word)) if word and not is_below_layout else above
-
-    for name in names if in_layout else _maybe_telling(names):
-        folder, _, file = name.rpartition("/")
-        sign = sign_of_folder(folder)
-        if not (sign and sign[1] == "layout"):
-            sign = _sign_of_file(file) or sign
-        if sign:
-            yield name, sign
+def _noting_doubts(source: Source, patterns: list[str]) -> Source:
+    message = f"used as photos, but may be masks, depth maps or copies: {some(patterns)}"
+    hint = f"If so, add {' '.join(f'--exclude {shell_word(each)}' for each in patterns)}."
+    return source.noting(warning("maybe-masks", "", message, hint)) if patterns else source
 
 
-def _maybe_telling(names: list[str]) -> Iterator[str]:
-    """A quick sieve, as there may be millions: it searches thousands of names at a time."""
-    for start in range(0, len(names), _PIECE):
-        piece = names[start : start + _PIECE]
-        forms = set("/".join(piece).lower().translate(_NO_DIGITS).split("/"))  # mostly a few
-        text = "/".join(forms)
-        if any(word in text for word in _TELLING_WORDS):
-            yield from piece
+def _nearest(name: str, others: Iterable[str]) -> list[str]:
+    folders = set(name.split("/")[:-1])
+    return heapq.nsmallest(_FEW, others, lambda n: (len(folders ^ set(n.split("/")[:-1])), n))
 
 
-def _sign_of_file(file: str) -> tuple[str, _Sign] | None:
-    """The pattern for 17_seg.png is *_seg.png, and for depth_17.png it is depth_*.png."""
-    stem, suffix = os.path.splitext(file)
-    word = _telling_word(stem)
-    if not word:
-        return None
-    before, after = stem[: word.start()], stem[word.end() :]
-    start = before and "*" + "".join(_SEPARATOR.findall(before[-1]))
-    end = after and "".join(_SEPARATOR.findall(after[0])) + "*"
-    return start + word[0] + end + glob.escape(suffix), _sign_of(word)
+def _spread(names: list[str], most: int) -> list[str]:
+    return names[:: len(names) // (most + 1) + 1]
 
 
-def _telling_word(text: str) -> re.Match[str] | None:
-    telling = None
-    for word in _WORD.finditer(text):
-        if word[0].lower() in _CLASS_WORDS:
-            return None
-        if word[0].lower() in _TELLING_WORDS:
-            telling = word
-    return telling
+def _without(source: Source, masks: set[str]) -> Source:
+    return replace(source, names=[n for n in source.names if n not in masks]) if masks else source
 
 
-def _sign_of(word: re.Match[str]) -> _Sign:
-    return "label" if word[0].lower() in _LABEL_WORDS else "derived"
-
-
-def _bare_stem(name: str) -> tuple[str, ...]:
-    """What 17.jpg, rgb_17.png and 17_mask.png share. img.png and label.png share their folder."""
-    folder, _, file = name.rpartition("/")
-    words = map(str.lower, _WORD.findall(file.rpartition(".")[0] or file))
-    return tuple(word for word in words if word not in _ROLE_WORDS) or (f"{folder}/",)
-
-
-def _unnamed_families(names: Iterable[str]) -> list[_Family]:
-    """Files that repeat another's stem, in another folder or with an ending of their own.
-
-    They can only cause a warning, so the first names will do. Namesakes sort next to each other.
-    """
-    first = heapq.nsmallest(_FIRST_NAMES, names, key=lambda name: name.rpartition("/")[2])
-    file_of = {name: name.rpartition("/")[2] for name in sorted(first)}
-    if len(first) == _FIRST_NAMES:  # the last one's namesakes are cut off at random
-        file_of = {name: file for name, file in file_of.items() if file != file_of[first[-1]]}
-    stems = {os.path.splitext(file)[0] for file in file_of.values()}
-    groups = defaultdict(list)
-    for name, file in file_of.items():
-        starts = (file[: found.start()] for found in _SEPARATOR.finditer(file))
-        groups[next((start for start in starts if start in stems), file)].append(name)
-    families: dict[str, _Family] = {}
-    for stem, group in groups.items():
-        for name in group if 1 < len(group) <= _MOST_NAMESAKES else ():
-            others = [other for other in group if other != name]
-            if pattern := _pattern_apart(name, stem, others):
-                family = families.setdefault(pattern, _Family(pattern, "namesake"))
-                family.namesakes[name] = others
-    return list(families.values())[:_MOST_FAMILIES]
-
-
-def _pattern_apart(name: str, stem: str, others: list[str]) -> str | None:
-    """What sets a file apart from its namesakes: its ending in their folder, or else a folder."""
-    *folders, file = name.split("/")
-    beside = [other.split("/")[:-1] for other in others]
-    if folders not in beside and file.rpartition(".")[0] == stem:
-        nearest = min(beside, key=lambda parts: len(set(parts) ^ set(folders)))
-        own = [folder for folder in folders if folder not in nearest]
-        return glob.escape(own[-1]) if own else None
-    return "*" + glob.escape(file[len(stem) :])
+def _fetch(source: Source, names: Iterable[str]) -> None:
+    if source.prefetch:
+        source.prefetch(list(names))

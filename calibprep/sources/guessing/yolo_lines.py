@@ -57,11 +57,14 @@ def _end_in_track_ids(lines: list[list[float]]) -> bool:
 
 def _are_poses(lines: list[list[float]]) -> tuple[bool, list[Problem]]:
     """Whether long lines are poses or polygons. Only a data.yaml's kpt_shape says for sure."""
-    long = [numbers for numbers in lines if len(numbers) > 6]
-    judged = long[:_LINES_JUDGED]
-    if len({len(numbers) for numbers in judged}) != 1:  # every pose has as many points
+    long = [numbers for numbers in lines if len(numbers) >= 6]
+    whole = [numbers for numbers in long if not _lacks_points(numbers)]
+    if len(whole) < len(long) and len(set(map(len, whole))) == 1:
+        return True, []
+    judged = [numbers for numbers in whole if len(numbers) > 6][:_LINES_JUDGED]
+    if len(set(map(len, judged))) != 1:  # every pose has as many points
         return False, []
-    if any(map(_lacks_points, long)) or all(map(_has_visibility_flags, judged)):
+    if all(map(_has_visibility_flags, judged)):
         return True, []
     is_rotated_box = len(judged[0]) in (8, 9)
     if is_rotated_box or not any(_mostly(_points_in_box(size), judged) for size in (2, 3)):
