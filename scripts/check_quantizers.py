@@ -24,7 +24,7 @@ class Environment(NamedTuple):
     python: str = "3.11"
 
 
-# MNN and tpu-mlir are absent: docs/quantizers.md says why.
+# MNN and tpu-mlir are absent: docs/measurements.md says why.
 TOOLS = {
     "aimet": Environment(
         f"{TORCH} bokeh hvplot jinja2 jsonschema onnx onnx-ir onnxruntime onnxscript osqp pandas "

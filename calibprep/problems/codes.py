@@ -52,7 +52,7 @@ TOPICS = {
         "too-small": "An image has a side under `--min-side`.",
         "blank": "An image or a region is black or one flat colour, and was skipped.",
         "duplicate": "A file or a sample equals an earlier one.",
-        "excluded": "An image is in a set that `--exclude` names. Such images are left out quietly.",
+        "excluded": "An image is in a set that `--exclude` names, or is a mask that `masks-ignored` has announced. Such images are left out quietly.",
         "skipped": "A stream from images left files out. Its `skipped` property has the reasons.",
         "first-frame": "A file has several frames or pages, and only the first is used.",
         "unknown-range": "It is not known which samples mean black and white. Give `--source-range`.",
