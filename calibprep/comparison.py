@@ -13,6 +13,7 @@ from calibprep.evaluation.interpretation import decode_function
 from calibprep.evaluation.judge import Findings, Judge
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.pairing import Pairing
+from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.evaluation.tasks import check_task
 from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.model import Model, load_model
@@ -22,8 +23,9 @@ from calibprep.runtimes.runner import RuntimeFailure
 from calibprep.system.workers import Progress
 
 _TRACED_SAMPLES = 8
+_ENOUGH_FOR_A_LONG_CHECK = 96  # samples, beside which a long check of the recipe costs little
 _LABELS = "Labels come from COCO files, YOLO labels, class folders and lists with a label column."
-_REMEDY = "Check the calibration data and the recipe, and keep fragile layers in float."
+_REMEDY = "Check its calibration data, or keep more of its layers in float."
 
 
 @dataclass(frozen=True)
@@ -101,16 +103,19 @@ def compare(
     candidate = open_runner(int8, like=model, set_size=batches.set_size, compared=batches.samples)
     judge, pairing = Judge(model, batches, task, decode, keep=False), Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
+    recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
+    remedy = "Check the recipe first." if recipe_check.problems else _REMEDY
     problems = [
         *batches.problems,
         *pairing.problems,
-        # A doubt about the recipe belongs here, before any blame on INT8.
+        *recipe_check.problems,
         *judgement.problems,
-        *verdict_problems(judgement.verdict, candidate.name, _REMEDY),
+        *verdict_problems(judgement.verdict, candidate.name, remedy),
         *_gate_problems(judgement, max_loss, candidate.name),
     ]
     findings = {field.name: getattr(judgement, field.name) for field in fields(Findings)}
     notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *judgement.notes]
+    notes += recipe_check.notes
     result = Comparison(
         **findings | {"notes": notes, "problems": problems},
         worst_layers=_worst_layers(model, candidate, batches),

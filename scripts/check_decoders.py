@@ -1,11 +1,13 @@
-"""Checks the decoders of boxes against each family's own code, on networks with random weights.
+"""Checks the decoders of boxes against each family's own code.
 
-python scripts/check_decoders.py [NAME ...]
+python scripts/check_decoders.py PHOTOS [NAME ...]
 
-It needs torch, ultralytics, transformers and yolov5. Real models are in tests/evaluation.
+It needs torch, ultralytics, transformers, timm and yolov5. DETR comes from the Hugging Face hub,
+and the others have random weights. tests/evaluation has more real models.
 Each task must be recognised, and give the boxes that the family's code gives for the same outputs.
 """
 
+import argparse
 import os
 import sys
 import tempfile
@@ -24,13 +26,10 @@ from calibprep.evaluation.probe import Probe
 from calibprep.evaluation.tasks import recognised
 
 SIZE = WIDTH, HEIGHT = 320, 256
-PHOTOS = sorted((Path(__file__).parents[1] / "sample_data/coco/images").iterdir())[:4]
-PIXELS = np.stack([Image.open(photo).convert("RGB").resize(SIZE) for photo in PHOTOS])
-IMAGES = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255
 LEAST_SCORE = 0.25
 
 
-def enliven(network, score_layers, sparse=True):
+def enliven(network, images, score_layers, sparse=True):
     """Fit the batch norms to the photos, and spread the scores so that a few pass the threshold."""
 
     def spread(layer, inputs, result):
@@ -49,13 +48,13 @@ def enliven(network, score_layers, sparse=True):
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.train().momentum = 1.0
     with torch.no_grad():
-        network(IMAGES)
+        network(images)
     for hook in hooks:
         hook.remove()
     return network.eval()
 
 
-def from_ultralytics(name, **export):
+def from_ultralytics(name, images, **export):
     import ultralytics
 
     family = ultralytics.RTDETR if "rtdetr" in name else ultralytics.YOLO
@@ -63,44 +62,58 @@ def from_ultralytics(name, **export):
     head = model.model.model[-1]
     branches = [*getattr(head, "cv3", []), *getattr(head, "one2one_cv3", [])]
     layers = [branch[-1] for branch in branches] or list(head.dec_score_head)
-    enliven(model.model, layers)
+    enliven(model.model, images, layers)
     path = model.export(format="onnx", imgsz=(HEIGHT, WIDTH), simplify=False, opset=17, **export)
     session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
-    results = [session.run(None, {"images": image[None].numpy()}) for image in IMAGES]
+    results = [session.run(None, {"images": image[None].numpy()}) for image in images]
     outputs = dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
     exported, boxes = family(path), []
-    for image in IMAGES:
+    for image in images:
         [result] = exported.predict(image[None], conf=LEAST_SCORE, verbose=False)
         found = result.boxes if result.obb is None else result.obb
         boxes.append(np.column_stack([found.xyxy, found.conf, found.cls]))
     return outputs, session.get_modelmeta().custom_metadata_map, boxes
 
 
-def from_yolov5():
+def from_yolov5(images):
     import yolov5
     from yolov5.models.yolo import DetectionModel
     from yolov5.utils.general import non_max_suppression
 
     network = DetectionModel(Path(yolov5.__file__).parent / "models/yolov5n.yaml")
     with torch.no_grad():
-        table = enliven(network, network.model[-1].m, sparse=False)(IMAGES)[0]
+        table = enliven(network, images, network.model[-1].m, sparse=False)(images)[0]
     found = [non_max_suppression(t[None], LEAST_SCORE, 0.6, multi_label=True)[0] for t in table]
     return {"output0": table.numpy()}, {}, [rows.numpy() for rows in found]
 
 
-def from_transformers():
+def from_rt_detr(images):
     from transformers import RTDetrImageProcessor
     from transformers.models.rt_detr.modeling_rt_detr import RTDetrObjectDetectionOutput
 
     logits, boxes = 1.5 * torch.randn(4, 300, 80) - 6, 0.1 + 0.5 * torch.rand(4, 300, 4)
-    results = RTDetrImageProcessor().post_process_object_detection(
-        RTDetrObjectDetectionOutput(logits=logits, pred_boxes=boxes),
-        LEAST_SCORE,
-        [(HEIGHT, WIDTH)] * 4,
-    )
+    outputs = RTDetrObjectDetectionOutput(logits=logits, pred_boxes=boxes)
+    return with_their_boxes(RTDetrImageProcessor(), outputs)
+
+
+def from_detr(images):
+    from transformers import AutoImageProcessor, DetrForObjectDetection
+
+    processor = AutoImageProcessor.from_pretrained("facebook/detr-resnet-50")
+    network = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50").eval()
+    with torch.no_grad():
+        outputs = network(
+            **processor(list(images), do_resize=False, do_rescale=False, return_tensors="pt")
+        )
+    return with_their_boxes(processor, outputs)
+
+
+def with_their_boxes(processor, outputs):
+    sizes = [(HEIGHT, WIDTH)] * len(outputs.logits)
+    results = processor.post_process_object_detection(outputs, LEAST_SCORE, sizes)
     found = [np.column_stack([r["boxes"], r["scores"], r["labels"]]) for r in results]
-    return {"logits": logits.numpy(), "pred_boxes": boxes.numpy()}, {}, found
+    return {name: outputs[name].numpy() for name in ("logits", "pred_boxes")}, {}, found
 
 
 CASES = {  # the task that is expected, and what gives the outputs and the family's boxes
@@ -115,7 +128,8 @@ CASES = {  # the task that is expected, and what gives the outputs and the famil
     "yolo26-obb": ("yolov10", partial(from_ultralytics, "yolo26n-obb", nms=False)),
     "ultralytics-rtdetr": ("yolov10", partial(from_ultralytics, "yolov8n-rtdetr")),
     "yolov5": ("yolov5", from_yolov5),
-    "transformers-rtdetr": ("rt-detr", from_transformers),
+    "transformers-rtdetr": ("rt-detr", from_rt_detr),
+    "detr": ("detr", from_detr),
 }
 
 
@@ -128,10 +142,10 @@ def shared(ours, theirs):
     return int((differences.min(axis=1, initial=1) < 0.1).sum())
 
 
-def check(name):
+def check(name, images):
     torch.manual_seed(0)
     expected, make = CASES[name]
-    outputs, metadata, theirs = make()
+    outputs, metadata, theirs = make(images)
     task, decoder = recognised(Probe(outputs, SIZE, metadata)) or (None, None)
     if task != expected:
         print(f"{name}: FAILED, taken for {task}")
@@ -146,8 +160,20 @@ def check(name):
     return passes
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder, of which the first four are used")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(CASES)} (all)")
+    given = parser.parse_args()
+    photos = sorted(given.photos.iterdir())[:4]
+    pixels = np.stack([Image.open(photo).convert("RGB").resize(SIZE) for photo in photos])
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
     with tempfile.TemporaryDirectory() as folder:
         os.environ["YOLO_CONFIG_DIR"] = folder
         os.chdir(folder)
-        sys.exit(not all([check(name) for name in sys.argv[1:] or CASES]))
+        outcomes = [check(name, images) for name in given.names or CASES]
+    sys.exit(not all(outcomes))
+
+
+if __name__ == "__main__":
+    main()

@@ -152,7 +152,8 @@ def _lines(result: "Comparison") -> Iterator[str]:
         yield "The samples that suffer most:"
         for sample in result.worst[:_MOST_SAMPLES_SHOWN]:
             yield f"  {sample.source}: INT8 {sample.change}"
-    if result.verdict != "sound" and result.worst_layers:
+    doubts_the_recipe = any(problem.code == "recipe-doubtful" for problem in result.problems)
+    if result.verdict != "sound" and result.worst_layers and not doubts_the_recipe:
         yield "The error grows most at:"
         for name, before, after in result.worst_layers:
             yield f"  {name}: SQNR falls from {before:.1f} to {after:.1f} dB"

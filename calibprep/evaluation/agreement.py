@@ -1,7 +1,6 @@
 """How far the INT8 model's answers are the float model's. It needs no labels."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -27,8 +26,10 @@ LEAST_SCORE = 0.05  # fainter boxes play no part in agreement
 
 _SAME_OBJECT_IOU = 0.5
 _SCORE_SLACK = 0.1  # a box that falls this little below the threshold is not lost
+_HARMLESS_RATIO = 0.5  # of one object's two scores
 _NEAR = 0.05  # of the input's longer side, for a point
-_LEAST_OF_A_CLASS = 5
+_LEAST_OF_A_CLASS, _LEAST_OF_A_LOST_CLASS = 5, 10  # answers, before it is named or raises a doubt
+_CLEARLY_BEHIND = 0.3
 _MOST_CLASSES_NAMED = 3
 
 
@@ -53,6 +54,13 @@ class Tally:
     def found(self) -> float:
         """By the float model."""
         return self.kept + self.missed
+
+    def add(self, other: "Tally") -> None:
+        for name in ("kept", "missed", "added", "weight", "harm", "drift"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for kind, (kept, count) in other.by_class.items():
+            kept_before, count_before = self.by_class.get(kind, (0, 0))
+            self.by_class[kind] = (kept_before + kept, count_before + count)
 
 
 def _labels(reference: Label, candidate: Label, side: float) -> Tally:
@@ -88,14 +96,17 @@ def _boxes(reference: Boxes, candidate: Boxes, side: float) -> Tally:
     higher, lower = np.maximum(wanted_scores, found_scores), np.minimum(wanted_scores, found_scores)
     # Objects count by how sure a model is of them, so that no threshold makes a jump.
     weights = ((higher - threshold) / (2 * _SCORE_SLACK) + 0.5).clip(0, 1) * higher
-    harm = float((weights * (1 - overlaps * lower / higher)).sum())
+    ratios = lower / higher
+    drift = float(weights @ (1 - overlaps * ratios))
+    # A box that moves or vanishes costs mAP, and a score that wavers costs little.
+    harm = float(weights @ (1 - overlaps * (ratios / _HARMLESS_RATIO).clip(max=1)))
     by_class = {
         int(kind): (float(is_kept[classes == kind].sum()), float(count))
         for kind, count in zip(*np.unique(classes[is_wanted], return_counts=True), strict=True)
     }
     kept, added = int(is_kept.sum()), int(is_added.sum())
     missed = int(is_wanted.sum()) - kept
-    return Tally(kept, missed, added, float(weights.sum()), harm, harm, by_class)
+    return Tally(kept, missed, added, float(weights.sum()), harm, drift, by_class)
 
 
 def _matched(wanted: Array, found: Array) -> tuple[list[int], list[int], Array]:
@@ -185,29 +196,29 @@ class Measure(NamedTuple):
     error_weight: float = 1  # of what is missed or added. With a half, agreement is F1.
 
 
-_TEXTS = Measure(
+_CLASSES = Measure(
     _labels,
-    Limits(sound=0.015, broken=0.05),
-    "INT8 reads the same text as float in {kept} of {samples}.",
-    "reads {candidate!r} for {reference!r}",
-)
-_SCORED_CLASSES = Measure(
-    _labels,
-    Limits(sound=0.015, broken=0.05),
+    Limits(sound=0.015, broken=0.06, most_drift=0.125),
     "INT8 gives the same class as float for {kept} of {samples}.",
     "gives {candidate} for {reference}",
     "{name} ({kept:.0f} of {count:.0f} kept)",
 )
-_BARE_LIMITS = Limits(sound=0.02, broken=0.15)
+_TEXTS = Measure(
+    _labels,
+    Limits(sound=0.025, broken=0.06, least_answered=16),
+    "INT8 reads the same text as float in {kept} of {samples}.",
+    "reads {candidate!r} for {reference!r}",
+)
+# A decode function's label comes without probabilities, so each change counts in full.
+_BARE_LIMITS = Limits(sound=0.03, broken=0.25, least_answered=30)
 MEASURES = {
-    "class": _SCORED_CLASSES,
+    "class": _CLASSES,
     "text": _TEXTS,
-    # A decode function's label comes without probabilities, so each change counts in full.
-    "bare class": _SCORED_CLASSES._replace(limits=_BARE_LIMITS),
+    "bare class": _CLASSES._replace(limits=_BARE_LIMITS),
     "bare text": _TEXTS._replace(limits=_BARE_LIMITS),
     "boxes": Measure(
         _boxes,
-        Limits(sound=0.2, broken=0.35),
+        Limits(sound=0.12, broken=0.25, most_drift=0.22, most_missed=0.06),
         "INT8 finds {kept} of the objects that float finds in {samples}, and adds {added}.",
         "{objects}",
         "{name} ({kept:.0f} of {count:.0f} found)",
@@ -222,13 +233,13 @@ MEASURES = {
     ),
     "points": Measure(
         _points,
-        Limits(sound=0.2, broken=0.5),
+        Limits(sound=0.25, broken=0.55),
         "INT8 puts {kept} of the points near float's, within 5% of the input, in {samples}.",
         "moves {tally.missed:.0f} of {tally.found:.0f} points",
     ),
     "embedding": Measure(
         _embeddings,
-        Limits(sound=0.02, broken=0.12, doubtful_below_db=14),
+        Limits(sound=0.02, broken=0.12, least_db=14),
         "INT8's embeddings have a mean cosine similarity of {mean:.3f} to float's in {samples}.",
         "has a cosine similarity of {tally.kept:.3f}",
     ),
@@ -250,15 +261,11 @@ class Agreement:
         self.total = Tally()
         self._side = max(size) if size else None
         self._harms: list[tuple[float, float]] = []  # each sample's, with its weight
-        self._classes: dict[int, Array] = defaultdict(lambda: np.zeros(2))
         self._labels: set[int | str] = set()
 
     def add(self, reference: Answer, candidate: Answer) -> Tally:
         tally = self.measure.tally(reference, candidate, self._side or _extent(reference))
-        for name in ("kept", "missed", "added", "weight", "harm", "drift"):
-            setattr(self.total, name, getattr(self.total, name) + getattr(tally, name))
-        for kind, counts in tally.by_class.items():
-            self._classes[kind] += counts
+        self.total.add(tally)
         self._harms.append((tally.harm, tally.weight))
         if isinstance(reference, Label):
             self._labels.add(reference.value)
@@ -282,7 +289,16 @@ class Agreement:
         # A model that has stopped working can give one label for every sample, too.
         is_monotonous = len(self._labels) == 1 and not self.total.missed
         answered = 1 if is_monotonous else int(np.count_nonzero(weights))
-        return Evidence(harm, error, self.total.drift / whole, answered, self.measure.limits)
+        counts = self.total.by_class.values()
+        return Evidence(
+            harm=harm,
+            harm_error=error,
+            drift=self.total.drift / whole,
+            missed=self.total.missed / (self.total.found or 1),
+            loses_a_class=any(n >= _LEAST_OF_A_LOST_CLASS and kept < n / 2 for kept, n in counts),
+            answered=answered,
+            limits=self.measure.limits,
+        )
 
     def sentences(self, names: ClassNames) -> Iterator[str]:
         total, samples = self.total, counted(len(self._harms), "sample")
@@ -315,16 +331,19 @@ class Agreement:
 
     def _suffering(self, names: ClassNames) -> list[str]:
         """The classes that lose most, of those that do worse than the whole."""
-        kept_in_all, count_in_all = sum(self._classes.values(), np.zeros(2))
+        classes = self.total.by_class
+        kept_in_all, count_in_all = np.reshape(list(classes.values()), (-1, 2)).sum(axis=0)
+        # The root keeps both a small class with one loss and a large, average one off the list.
         behind = {
             kind: (count * kept_in_all / count_in_all - kept) / math.sqrt(count)
-            for kind, (kept, count) in self._classes.items()
+            for kind, (kept, count) in classes.items()
             if count >= _LEAST_OF_A_CLASS
         }
-        ranked = sorted((kind for kind in behind if behind[kind] > 1e-9), key=lambda k: -behind[k])
+        ranked = sorted(behind, key=lambda kind: -behind[kind])
+        ranked = [kind for kind in ranked if behind[kind] > _CLEARLY_BEHIND]
         phrases = []
         for kind in ranked[:_MOST_CLASSES_NAMED]:
-            kept, count = self._classes[kind]
+            kept, count = classes[kind]
             facts = {"kept": kept, "count": count, "share": percent(kept, count)}
             phrases.append(self.measure.classes.format(name=names.of(kind), **facts))
         return phrases

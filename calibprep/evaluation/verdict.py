@@ -21,18 +21,19 @@ MEANINGS: dict[Verdict, str] = {
 NOISY_BELOW_DB = 10.0  # of column SNR
 _NEGLIGIBLE_DB = 30.0  # of column SNR
 _NEGLIGIBLE_SQNR_DB = 60.0  # for an output with too few values to have a column SNR
-_LEAST_ANSWERED = 8  # samples, before their answers can clear a model
 _LEAST_LABELLED = 20  # samples, before their labels can decide
 _SMALL_LOSS, _LARGE_LOSS = 1.0, 2.0  # points
 
 
 class Limits(NamedTuple):
-    """Of the harm to one kind of answer, which `agreement.Tally` explains."""
+    """For one kind of answer. `agreement.Tally` explains harm and drift."""
 
-    sound: float
-    broken: float
-    most_drift: float = math.inf  # of a sound model
-    doubtful_below_db: float = -math.inf  # of column SNR
+    sound: float  # the most harm of a sound model
+    broken: float  # the most harm of one that is not broken
+    most_drift: float = math.inf
+    most_missed: float = 1.0
+    least_db: float = -math.inf  # of column SNR
+    least_answered: int = 8  # samples, before their answers can clear a model
 
 
 class Evidence(NamedTuple):
@@ -41,6 +42,8 @@ class Evidence(NamedTuple):
     harm: float
     harm_error: float
     drift: float
+    missed: float  # a share of the float model's answers
+    loses_a_class: bool  # which a mean over all answers can hide
     answered: int  # samples
     limits: Limits
 
@@ -62,11 +65,11 @@ def by_answers(evidence: Evidence | None, outputs: Mapping[str, OutputFigures]) 
         is_surely_harmed = evidence.answered > 1 and harm - 2 * evidence.harm_error > limits.sound
         if harm > limits.broken and is_surely_harmed:
             return "broken"
-        if harm > limits.sound:
+        if harm > limits.sound or evidence.missed > limits.most_missed or evidence.loses_a_class:
             return "doubtful"
-        if evidence.answered >= _LEAST_ANSWERED:
+        if evidence.answered >= limits.least_answered:
             noise_db = worst_db(outputs)
-            is_noisy = noise_db is not None and noise_db < limits.doubtful_below_db
+            is_noisy = noise_db is not None and noise_db < limits.least_db
             return "doubtful" if is_noisy or evidence.drift > limits.most_drift else "sound"
     return "sound" if is_negligible(outputs) else "cannot tell"
 

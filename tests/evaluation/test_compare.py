@@ -214,10 +214,10 @@ def test_one_sample_that_is_not_finite_breaks_the_model(detector, coco, value):
 @pytest.mark.parametrize(
     ("noise", "verdict", "expected"),
     [
-        (0.02, "sound", []),
-        (0.05, "cannot tell", ["task-unknown"]),
-        (0.25, "cannot tell", ["task-unknown"]),
-        (0.4, "cannot tell", ["int8-noisy", "task-unknown"]),
+        (0.027, "sound", []),
+        (0.036, "cannot tell", ["task-unknown"]),
+        (0.28, "cannot tell", ["task-unknown"]),
+        (0.36, "cannot tell", ["int8-noisy", "task-unknown"]),
     ],
 )
 def test_outputs_that_are_not_decoded_clear_a_model_only_if_hardly_changed(
