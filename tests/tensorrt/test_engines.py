@@ -175,4 +175,10 @@ def test_a_float_model_has_no_int8_layer(libraries):
 )
 def test_real_models(libraries, data, name, recipe):
     cp.build(data / "coco/images", "set", recipe, count=2)
-    check(libraries, data / f"models/{name}.onnx", "set", float_layers=0)
+    # An engine lacks the branches that lead to no output, and RetinaFace's file has some.
+    model = onnx.shape_inference.infer_shapes(onnx.load(data / f"models/{name}.onnx"))
+    inputs, outputs = (
+        [end.name for end in ends] for ends in (model.graph.input, model.graph.output)
+    )
+    onnx.save(onnx.utils.Extractor(model).extract_model(inputs, outputs), "m.onnx")
+    check(libraries, "m.onnx", "set", float_layers=0)
