@@ -91,7 +91,10 @@ def _with_size(expected: Expected, width: int | None, height: int | None) -> Exp
 
 
 def _is_meant_as_cache(path: StrPath, tensorrt: object, against: object) -> bool:
-    """A cache's own options and suffixes count too, so that a damaged one is judged as a cache."""
+    """A cache's own options and suffixes count too, so that a damaged one is judged as a cache.
+
+    So does a model's suffix, as a cache's reader says where the model belongs.
+    """
     path = checked_path("the set", path)
-    is_named_so = path.suffix.lower() in (".cache", ".table") and os.path.isfile(path)
+    is_named_so = path.suffix.lower() in (".cache", ".table", ".onnx") and os.path.isfile(path)
     return is_named_so or is_cache(path) or tensorrt is not None or against is not None

@@ -34,6 +34,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "tasks": compare.tasks,
     "relist": build.relist,
 }
+_ParseError: Any = typer.BadParameter.__base__  # click's UsageError, which typer does not export
 _TAKING_NUMBERS = "--mean --std --fill --source-range --size --tiles --shares".split()
 
 
@@ -102,7 +103,9 @@ def _dispatch(words: list[str]) -> int:
         terminal.say(f"calibprep {__version__}")
         return 0
     is_command = bool(name) and not name.startswith("-")
-    app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
+    app = typer.Typer(
+        rich_markup_mode="rich", context_settings={"help_option_names": ["-h", "--help"]}
+    )
     app.callback()(_top)
     # Setting a command up takes time, so only the one that is asked for is.
     for each in [one_of("the command", name, COMMANDS)] if is_command else COMMANDS:
@@ -119,7 +122,7 @@ def _dispatch(words: list[str]) -> int:
             return int(group.invoke(context))
     except typer.Exit as finished:
         return finished.exit_code
-    except typer.TyperException as cause:
+    except _ParseError as cause:
         raise _usage_error(cause, name if is_command else "") from cause
 
 
@@ -132,10 +135,10 @@ def _hide_types_of_flags(group: Any) -> None:
                 parameter.metavar = ""
 
 
-def _usage_error(cause: typer.TyperException, command: str) -> UsageError:
+def _usage_error(cause: Any, command: str) -> UsageError:
     see_help = f"See `{f'calibprep {command}'.strip()} --help`."
     if hasattr(cause, "possibilities"):
-        unknown = vars(cause)["option_name"]
+        unknown = cause.option_name
         hint = nearest(unknown, cause.possibilities or ()) or see_help
         return UsageError(f"{command or 'calibprep'} does not take {unknown!r}", hint)
     return UsageError(cause.format_message().replace("' / '", "/").rstrip("."), see_help)
