@@ -1,4 +1,4 @@
-"""Draws sample_data/: a small COCO data set, and a PPM folder with the usual faults."""
+"""Draws sample_data/: photos, a COCO data set of others, and a PPM folder with the usual faults."""
 
 import json
 import random
@@ -70,6 +70,13 @@ def scene(seed, width, height):
     return image.filter(ImageFilter.GaussianBlur(0.6)), boxes
 
 
+def draw_photos(folder):
+    folder.mkdir()
+    for number in range(1, 33):
+        image, _ = scene(200 + number, *SIZES[number % len(SIZES)])
+        image.save(folder / f"{number:02d}.jpg", quality=75)
+
+
 def draw_coco(folder):
     (folder / "images").mkdir(parents=True)
     (folder / "annotations").mkdir()
@@ -107,6 +114,7 @@ def draw_broken_ppms(folder):
 
 
 if __name__ == "__main__":
-    for name, draw in (("coco", draw_coco), ("broken_ppm", draw_broken_ppms)):
+    folders = {"photos": draw_photos, "coco": draw_coco, "broken_ppm": draw_broken_ppms}
+    for name, draw in folders.items():
         shutil.rmtree(ROOT / name, ignore_errors=True)
         draw(ROOT / name)

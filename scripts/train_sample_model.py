@@ -1,4 +1,4 @@
-"""Trains sample_data/shapes.onnx, a toy detector for the drawn scenes. It needs torch and onnx.
+"""Trains sample_data/model.onnx, a toy detector for the drawn scenes. It needs torch and onnx.
 
 Its output has YOLOv8's form: a column for each cell, with a box in pixels and the class scores.
 """
@@ -111,4 +111,4 @@ def export(model, path):
 
 
 if __name__ == "__main__":
-    export(train(), ROOT / "shapes.onnx")
+    export(train(), ROOT / "model.onnx")
