@@ -1,5 +1,6 @@
-"""Makes the README's two pictures from sample_data/. It needs chromium on the PATH."""
+"""Makes the pictures in docs/pictures/ from sample_data/. It needs chromium on the PATH."""
 
+import io
 import os
 import shutil
 import subprocess
@@ -14,31 +15,40 @@ from playwright.sync_api import sync_playwright
 import calibprep as cp
 
 ROOT = Path(__file__).resolve().parent.parent
-SAMPLE, PICTURES = ROOT / "sample_data/coco", ROOT / "docs/pictures"
+SAMPLES, PICTURES = ROOT / "sample_data", ROOT / "docs/pictures"
+WIDTH, HEIGHTS = 1060, {"compare": 980, "report": 1060}
 
 
-def report(*words):
-    subprocess.run([sys.executable, "-m", "calibprep", "report", *words], check=True)
+def calibprep(words):
+    subprocess.run([sys.executable, "-m", "calibprep", *words.split()], check=True)
 
 
-PICTURES.mkdir(exist_ok=True)
-with tempfile.TemporaryDirectory() as temporary, sync_playwright() as playwright:
-    work = Path(temporary)
-    cp.build(SAMPLE, work / "set", cp.Recipe.preset("uff-ssd"), count=10)
-    report(work / "set", "-o", work / "set.png")
+def write_comparison():
+    """With the README's three commands."""
+    calibprep("build photos/ -o calib --model model.onnx --preset yolov8 --format npy --force")
+    calibprep("quantize model.onnx calib -o int8.onnx")
+    calibprep("compare model.onnx int8.onnx coco/ --preset yolov8 --report compare.html")
 
-    # A script's tensors, one of them not normalised and one a failed decode.
-    tensors = cp.BatchStream.from_images(SAMPLE, cp.Recipe.preset("ultralytics"), 18, count=18)[0]
+
+def write_report():
+    """Of a script's tensors, one of them not normalised and one a failed decode."""
+    tensors = cp.BatchStream.from_images("coco", cp.Recipe.preset("yolov8"), 18, count=18)[0]
     tensors[4] *= 255
     tensors[11] = 0
-    (work / "my_tensors").mkdir()
-    np.save(work / "my_tensors/calibration.npy", tensors)
-    os.chdir(work)
-    report("my_tensors", "-o", work / "report.html", "--preset", "ultralytics")
-    quiet = ["--disable-background-networking", "--disable-component-update"]
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-    page = browser.new_page(viewport={"width": 1060, "height": 1060})
-    page.goto((work / "report.html").as_uri())
-    page.screenshot(path=work / "report.png")
-    for name in ("set", "report"):
-        Image.open(work / f"{name}.png").convert("RGB").save(PICTURES / f"{name}.webp", quality=90)
+    os.mkdir("my_tensors")
+    np.save("my_tensors/calibration.npy", tensors)
+    calibprep("report my_tensors -o report.html --preset yolov8")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as work, sync_playwright() as playwright:
+        os.chdir(shutil.copytree(SAMPLES, Path(work, "samples")))
+        write_comparison()
+        write_report()
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        for name, height in HEIGHTS.items():
+            page = browser.new_page(viewport={"width": WIDTH, "height": height})
+            page.goto(Path(f"{name}.html").resolve().as_uri())
+            picture = Image.open(io.BytesIO(page.screenshot())).convert("RGB")
+            picture.save(PICTURES / f"{name}.webp", quality=90)
