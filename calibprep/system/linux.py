@@ -27,6 +27,11 @@ def keep_freed_memory(largest: int) -> None:
     _function("mallopt")(trim_threshold, 2 * largest)
 
 
+def release_freed_memory() -> None:
+    """Hand the freed blocks inside the heap back to the system. It changes no setting."""
+    _function("malloc_trim")(0)
+
+
 def die_with_parent() -> None:
     set_parent_death_signal, kill = 1, 9
     _function("prctl")(set_parent_death_signal, ctypes.c_ulong(kill))
