@@ -173,8 +173,9 @@ def from_images(bench):
 def large_inputs(bench):
     annotations = bench.corpus("coco", 118_287) / "instances_train2017.json"
     folder = bench.corpus("links", 1_000_000)
-    annotations.read_bytes()  # into the system's cache, as is the folder's listing
-    os.listdir(folder)
+    # Into the system's cache, but not our memory: a child's peak starts from its parent's.
+    for command in (["cat", annotations], ["ls", "-f", folder]):
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
     options = "--size 300 --keep-duplicates"
     sources = {"a COCO file of train2017's size": annotations, "1,000,000 files": folder}
     for work, source in sources.items():

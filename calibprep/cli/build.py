@@ -152,10 +152,10 @@ def convert(
     preprocessing: RecipeOptions,
     extra: Extra = None,
 ) -> int:
-    """Rewrite a set or finished tensors for another tool, without the photos.
+    """Rewrite a set, or tensors made elsewhere, for another tool, without the photos.
 
-    Nothing is resized again. The recipe options give values to pixels, or say
-    which values tensors from elsewhere have. The default format is npy.
+    Nothing is resized again. The recipe options normalise a set of pixels, or
+    say how tensors from elsewhere were normalised. The default format is npy.
 
     \b
      calibprep convert calib -o calib_hailo --for hailo
