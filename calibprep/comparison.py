@@ -160,9 +160,10 @@ def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -
     if max_loss is None:
         return []
     if labelled is None:
-        reasons = [p for p in findings.problems if p.code in ("task-unknown", "labels-unused")]
+        reasons = [p for p in findings.problems if p.code == "labels-unused"]
         message = "--max-loss needs labels that can score this model's answers"
-        raise UsageError(message, str(reasons[0]) if reasons else _LABELS)
+        hint = _LABELS if findings.task else "Give --task or --decode, as we cannot decode them."
+        raise UsageError(message, str(reasons[0]) if reasons else hint)
     if not labelled.is_meaningful:
         message = "cannot be held to --max-loss, as the float model has nothing to lose here"
         return [error("float-scores-low", candidate, message)]

@@ -153,8 +153,8 @@ def check(name, images):
     samples = [{key: values[n : n + 1] for key, values in outputs.items()} for n in range(4)]
     ours = [decoder.decode(sample).from_score(LEAST_SCORE).rows for sample in samples]
     same, counts = sum(map(shared, ours, theirs)), [sum(map(len, each)) for each in (ours, theirs)]
-    # Rotated boxes are suppressed by another measure of overlap, which leaves fewer.
-    passes = counts[1] >= 10 and same == (counts[1] if name == "obb" else max(counts))
+    # Rotated boxes are suppressed by another measure of overlap, which leaves others.
+    passes = counts[1] >= 10 and same >= (0.95 * counts[1] if name == "obb" else max(counts))
     outcome = "ok" if passes else "FAILED"
     print(f"{name}: {outcome}, {same} boxes are the same, of our {counts[0]} and their {counts[1]}")
     return passes

@@ -17,9 +17,7 @@ _MOST_SAMPLES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Decoding:
-    task: Annotated[
-        Text, common("--task", "NAME", "How outputs are read, if we cannot tell: see `tasks`.")
-    ] = None
+    task: Annotated[Text, common("--task", "NAME", "How outputs are decoded: see `tasks`.")] = None
     decode: Annotated[
         Text, common("--decode", "FILE.py:FUNCTION", "Your own decoding, in place of a task.")
     ] = None
@@ -27,20 +25,18 @@ class Decoding:
 
 def compare(
     *,
-    float_model: Annotated[str, argument("FLOAT", "The float model: an ONNX or TFLite file.")],
+    float_model: Annotated[str, argument("FLOAT", "An ONNX or TFLite file.")],
     int8: Annotated[
         str, argument("INT8", "Another such file, FILE.py:FUNCTION, or a folder of saved outputs.")
     ],
-    data: Annotated[list[str], argument("DATA...", "A set, or photos with or without labels.")],
+    data: Annotated[list[str], argument("DATA", "A set, or photos with or without labels.")],
     count: Annotated[
         Text, common("--count", "N|all", "How many photos to take. Default 512.")
     ] = None,
     split: Annotated[Text, common("--split", "NAME", "A data set's part, such as val.")] = None,
-    labels: Annotated[
-        Text, common("--labels", "SOURCE", "For a set: the labelled photos that it came from.")
-    ] = None,
+    labels: Annotated[Text, common("--labels", "SOURCE", "For a set: its labelled source.")] = None,
     max_loss: Annotated[
-        float | None, common("--max-loss", "POINTS", "Exit with 1 if more is lost. Needs labels.")
+        float | None, common("--max-loss", "POINTS", "With labels: exit 1 if more is lost.")
     ] = None,
     decoding: Decoding,
     report: Annotated[
@@ -65,8 +61,8 @@ def compare(
     It compares their answers, and with labels it gives the points of mAP or top-1 that are lost.
 
     \b
-     calibprep compare float.onnx int8.onnx coco/ --preset yolov8 --report page.html
-     calibprep compare float.onnx board_outputs/ check_set/ --labels coco/ --max-loss 1
+     calibprep compare float.onnx int8.onnx coco/ --preset yolov8
+     calibprep compare float.onnx outputs/ set/ --labels coco/ --max-loss 1
     """
     import calibprep as cp
     from calibprep.cli.recipe_options import request_from, transform_from
@@ -110,7 +106,7 @@ def tasks() -> int:
     Most are recognised. Name one where `compare` or `quantize` cannot tell:
 
     \b
-     calibprep compare float.onnx int8.onnx photos/ --preset yolox --task yolox
+     calibprep compare float.onnx int8.onnx set/ --task yolox
     """
     from calibprep.evaluation.tasks import TASKS
 

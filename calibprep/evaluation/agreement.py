@@ -261,11 +261,13 @@ class Agreement:
         self.total = Tally()
         self._side = max(size) if size else None
         self._harms: list[tuple[float, float]] = []  # each sample's, with its weight
+        self._answered = 0
         self._labels: set[int | str] = set()
 
     def add(self, reference: Answer, candidate: Answer) -> Tally:
         tally = self.measure.tally(reference, candidate, self._side or _extent(reference))
         self.total.add(tally)
+        self._answered += bool(tally.found or tally.added)
         self._harms.append((tally.harm, tally.weight))
         if isinstance(reference, Label):
             self._labels.add(reference.value)
@@ -275,6 +277,12 @@ class Agreement:
         """From 0 to 1. Two models that both find nothing agree."""
         errors = self.measure.error_weight * (tally.missed + tally.added)
         return tally.kept / (tally.kept + errors) if errors else 1.0
+
+    @property
+    def looks_sound(self) -> bool:
+        """Whether a reader of the headline would expect no other verdict."""
+        is_high = self.share(self.total) >= 1 - self.measure.limits.sound / 2
+        return is_high and not self.evidence().loses_a_class
 
     @property
     def is_graded(self) -> bool:
@@ -288,7 +296,7 @@ class Agreement:
         error = float(np.linalg.norm(harms - harm * weights)) / whole
         # A model that has stopped working can give one label for every sample, too.
         is_monotonous = len(self._labels) == 1 and not self.total.missed
-        answered = 1 if is_monotonous else int(np.count_nonzero(weights))
+        answered = 1 if is_monotonous else self._answered
         counts = self.total.by_class.values()
         return Evidence(
             harm=harm,
@@ -297,6 +305,7 @@ class Agreement:
             missed=self.total.missed / (self.total.found or 1),
             loses_a_class=any(n >= _LEAST_OF_A_LOST_CLASS and kept < n / 2 for kept, n in counts),
             answered=answered,
+            samples=len(weights),
             limits=self.measure.limits,
         )
 

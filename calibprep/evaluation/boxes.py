@@ -6,6 +6,7 @@ from calibprep.system.arrays import Array
 
 MOST_BOXES = 300
 _MOST_CANDIDATES = 3000
+_LARGEST = 1e6
 
 
 def corners_of(centred: Array) -> Array:
@@ -15,7 +16,8 @@ def corners_of(centred: Array) -> Array:
 
 
 def as_rows(corners: Array, scores: Array, classes: Array) -> Array:
-    return np.column_stack([corners, scores, classes]).astype(np.float32)
+    rows = np.column_stack([corners, scores, classes]).astype(np.float32)
+    return np.fmax(np.fmin(rows, _LARGEST), -_LARGEST)  # a broken model gives anything
 
 
 def iou(first: Array, second: Array) -> Array:
@@ -83,9 +85,9 @@ def _overlapping_pairs(rows: Array, most_iou: float) -> tuple[Array, Array]:
     spacing = 2 * max(np.abs(lefts).max(initial=1), np.abs(rights).max(initial=1)) + 1
     starts = lefts + spacing * rows[:, 5].astype(np.float64)
     order = np.argsort(starts)
-    reaches = starts + (1 - most_iou) * np.maximum(rights - lefts, 0)
+    reaches = starts + (1 - most_iou) * (rights - lefts)
     places = np.arange(len(rows))
-    counts = np.searchsorted(starts[order], reaches[order], side="right") - places - 1
+    counts = (np.searchsorted(starts[order], reaches[order]) - places - 1).clip(min=0)
     first = np.repeat(places, counts)
     steps = np.arange(len(first)) - np.repeat(counts.cumsum() - counts, counts)
     first, second = order[first], order[first + steps + 1]

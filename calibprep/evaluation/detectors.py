@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +66,8 @@ class _Table(NamedTuple):
     @property
     def scores(self) -> int:
         """How many columns after the box hold scores. Coefficients or keypoints may follow."""
-        columns = self.rows.T[4:]
-        return next((n for n, column in enumerate(columns) if not are_shares(column)), len(columns))
+        extremes = np.column_stack([self.rows.min(axis=0), self.rows.max(axis=0)])[4:]
+        return len(list(takewhile(are_shares, extremes)))
 
 
 def _table_in(probe: Probe) -> _Table | None:

@@ -245,8 +245,11 @@ class _Run:
             if agreement
         ]
         problems = self._scoring.problems if self._scoring else []
+        notes = self._meaning.notes + (self._scoring.notes if self._scoring else [])
         if decided == "cannot tell":
             problems = problems + self._meaning.problems + _noise_problems(outputs, candidate)
+        else:  # an unknown task has not stood in the way
+            notes += map(str, self._meaning.problems)
         return Judgement(
             task=self._meaning.task,
             samples=self._samples,
@@ -254,7 +257,7 @@ class _Run:
             verdict=decided,
             labelled=labelled,
             summary=summary + reasons,
-            notes=self._meaning.notes + (self._scoring.notes if self._scoring else []),
+            notes=notes,
             worst=worst,
             outputs=outputs,
             problems=problems,
@@ -274,16 +277,21 @@ class _Run:
         if signal.reference_has_nan:
             return "cannot tell", ["The float model itself gives NaN."]
         decided = verdict.by_answers(agreement.evidence() if agreement else None, outputs)
-        if agreement is None and decided == "cannot tell" and signal.is_stuck:
-            return "broken", ["INT8 gives the same outputs for every sample, and float does not."]
-        if labelled and labelled.is_meaningful:
-            decided = verdict.with_labels(decided, labelled)
+        reason = ""
         if agreement is None:
-            is_sound = decided == "sound"
-            return decided, ["INT8's error is too small to matter."] if is_sound else []
-        if decided == "cannot tell":
-            return decided, ["The answers are too few or too alike. Give more varied samples."]
-        return decided, []
+            if decided == "sound":
+                reason = "INT8's error is too small to matter."
+            elif signal.is_stuck:
+                return "broken", ["INT8 gives the same outputs for every sample, unlike float."]
+        elif decided == "cannot tell":
+            reason = "The answers are too few or too alike. Give more varied samples."
+        elif decided != "sound" and agreement.looks_sound:
+            reason = "The answers mostly match, but their scores or places differ too much."
+        if labelled and labelled.is_meaningful:
+            by_labels = verdict.with_labels(decided, labelled)
+            if by_labels != decided:
+                return by_labels, []
+        return decided, [reason] if reason else []
 
     def _score(self, outputs: dict[str, OutputFigures]) -> float | None:
         agreement = self._agreement

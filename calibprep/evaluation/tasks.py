@@ -168,7 +168,7 @@ TASKS = {
         detectors.yolov8,
     ),
     "yolov8-heads": Task(
-        "the same, cut at the head's maps for RKNN or Hailo",
+        "boxes of YOLOv8 and its kin, cut at the head's maps for RKNN or Hailo",
         "for each stride, 64 channels of box distributions and C of class scores",
         detectors.yolov8_heads,
     ),

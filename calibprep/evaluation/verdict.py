@@ -15,7 +15,7 @@ MEANINGS: dict[Verdict, str] = {
     "sound": "INT8 has kept the float model's accuracy.",
     "doubtful": "INT8 may have lost accuracy.",
     "broken": "INT8 has lost too much. Do not ship it.",
-    "cannot tell": "These samples give no evidence either way.",
+    "cannot tell": "There is no evidence either way.",
 }
 
 NOISY_BELOW_DB = 10.0  # of column SNR
@@ -44,7 +44,8 @@ class Evidence(NamedTuple):
     drift: float
     missed: float  # a share of the float model's answers
     loses_a_class: bool  # which a mean over all answers can hide
-    answered: int  # samples
+    answered: int  # the samples in which either model finds something
+    samples: int
     limits: Limits
 
 
@@ -60,7 +61,8 @@ def is_negligible(outputs: Mapping[str, OutputFigures]) -> bool:
 
 
 def by_answers(evidence: Evidence | None, outputs: Mapping[str, OutputFigures]) -> Verdict:
-    if evidence:
+    # A stray answer or two among many empty samples say nothing.
+    if evidence and evidence.answered >= min(evidence.limits.least_answered, evidence.samples / 2):
         harm, limits = evidence.harm, evidence.limits
         is_surely_harmed = evidence.answered > 1 and harm - 2 * evidence.harm_error > limits.sound
         if harm > limits.broken and is_surely_harmed:

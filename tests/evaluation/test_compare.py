@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import colours
@@ -231,8 +232,27 @@ def test_outputs_that_are_not_decoded_clear_a_model_only_if_hardly_changed(
     second = changed(model, lambda out, _: out + spread * random.standard_normal(out.shape, "f4"))
     result = cp.compare(model, second, photos, recipe=recipe)
     assert (result.task, result.agreement) == (None, None)
+    assert sum("--task NAME" in str(each) for each in result.notes + result.problems) == 1
     assert (result.verdict, codes(result.problems)) == (verdict, expected)
     assert result.outputs["out"].column_snr_db == pytest.approx(-20 * np.log10(noise), abs=0.5)
+
+
+@pytest.mark.parametrize("size", [1, 3e38])
+def test_a_detector_that_gives_anything_is_broken(detector, coco, size):
+    random = np.random.default_rng(0)
+    second = changed(detector, lambda out, _: size * random.uniform(-1, 1, out.shape).astype("f4"))
+    result = cp.compare(detector, second, coco, recipe=RECIPE, report="page.html")
+    assert (result.verdict, result.agreement, result.labelled.int8) == ("broken", 0, 0)
+
+
+def test_a_verdict_that_the_headline_does_not_explain_gets_its_reason(detector, coco):
+    def moved(out, number):
+        out[:, 0] += 1.5
+        return out
+
+    result = cp.compare(detector, changed(detector, moved), [*coco.glob("*/*.jpg")], recipe=RECIPE)
+    assert (result.agreement, result.verdict) == (1, "doubtful")
+    assert "scores or places differ" in result.summary[-1]
 
 
 def test_outputs_that_never_change_are_broken_whatever_they_mean(photos):
@@ -385,6 +405,19 @@ def test_the_report_and_the_progress(cli, detector, coco):
     result = cp.compare(detector, second, coco, recipe=RECIPE, **options)
     page = Path("page.html").read_text(encoding="utf-8")
     assert result.worst[0].source in page and "finds 67%" in page and (24, 24) in steps
+
+
+def test_the_users_functions_run_on_the_callers_thread(classifier, folders):
+    """A GPU's context belongs to one thread."""
+    threads = set()
+
+    def noted(value):
+        threads.add(threading.current_thread())
+        return value
+
+    second = changed(classifier, lambda out, _: noted(out))
+    cp.compare(classifier, second, folders, recipe=RECIPE, decode=lambda _: noted({"label": 1}))
+    assert threads == {threading.current_thread()}
 
 
 def test_every_task_is_listed(cli):

@@ -9,6 +9,8 @@ from calibprep.evaluation.metrics import Labelled
 from calibprep.evaluation.signal import OutputFigures
 from calibprep.evaluation.verdict import by_answers, with_labels
 
+NOTHING = Boxes(np.zeros((0, 6), "f4"))
+
 
 def agreement_of(pairs):
     agreement = Agreement(pairs[0][0], (100, 100))
@@ -37,10 +39,9 @@ def boxes(overlap=1.0, ratio=1.0, missed=0, added=0, count=100, classes=100):
     def one(number, width=100.0, score=0.9):
         return Boxes(np.float32([[0, 0, width, 50, score, number % classes]]))
 
-    nothing = Boxes(np.zeros((0, 6), "f4"))
     pairs = [(one(n), one(n, 100 * overlap, 0.9 * ratio)) for n in range(missed, count)]
-    pairs += [(one(n * classes), nothing) for n in range(missed)]
-    return pairs + [(nothing, one(n)) for n in range(added)]
+    pairs += [(one(n * classes), NOTHING) for n in range(missed)]
+    return pairs + [(NOTHING, one(n)) for n in range(added)]
 
 
 def masks(overlap):
@@ -91,6 +92,9 @@ SIDES = {  # the answers on one side of a limit, and those on the other
         "texts": (labels(0, count=16, **TEXT), labels(0, count=15, **TEXT)),
         "bare labels": (labels(0, count=30, **BARE), labels(0, count=29, **BARE)),
         "boxes": (boxes(count=8), boxes(count=7)),
+    },
+    ("broken", "cannot tell"): {
+        "stray boxes": tuple(boxes(count=0, added=n) + [(NOTHING, NOTHING)] * 99 for n in (8, 7)),
     },
 }
 
