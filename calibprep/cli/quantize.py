@@ -21,6 +21,7 @@ from calibprep.cli.options import (
 )
 from calibprep.cli.validate import show
 from calibprep.problems.wording import counted, some
+from calibprep.system.shell import shell_word
 
 if TYPE_CHECKING:
     from calibprep.quantization.pipeline import Figures
@@ -90,6 +91,10 @@ def quantize(
         return 1
     if not json and not quiet:
         terminal.say(f"Wrote {written}", *_quantize_lines(result))
+        if not result.trtexec:
+            files = f"{shell_word(model)} {shell_word(written)}"
+            terminal.say("To compare the two on more photos, with the same preprocessing, run:")
+            terminal.say(f"  calibprep compare {files} PHOTOS")
     facts = {"sqnr_db": result.sqnr_db, "top1_agreement": result.top1_agreement}
     return _finish(result, facts if json else None, strict)
 
@@ -208,20 +213,23 @@ def _calibrate_lines(result: "Calibrated", weight_files: list[Path]) -> Iterator
 
 
 def _layer_lines(result: "Figures") -> Iterator[str]:
-    images = counted(result.calibration_images, "image")
-    yield f"  {counted(result.layers, 'layer')} in INT8, with ranges by {result.method} on {images}"
+    from calibprep.evaluation.agreement import percent
+
+    layers, samples = counted(result.layers, "layer"), counted(result.calibration_images, "sample")
+    yield f"  {layers} in INT8, with ranges by {result.method} on {samples}"
     if result.float_layers:
-        share = f"{result.float_share:.0%} of the multiply-adds"
+        share = f"{percent(result.float_share)} of the multiply-adds"
         yield f"  {len(result.float_layers):,} in float, with {share}: {some(result.float_layers)}"
 
 
 def _verdict_lines(result: "Figures", subject: str) -> Iterator[str]:
     yield from result.notes
-    images = counted(result.images, "image")
+    samples = counted(result.images, "sample")
     if result.checked_on_the_set:
-        yield f"{subject} was checked on {images} of the set itself. --check SOURCE is fairer."
+        yield f"{subject} was checked on {samples} that also calibrated it."
+        yield "For a fairer check, give other photos with --check."
     else:
-        yield f"{subject} was checked on {images} that are not in the set."
+        yield f"{subject} was checked on {samples} of other photos."
     yield from judgement_lines(result)
     doubts_the_recipe = any(problem.code == "recipe-doubtful" for problem in result.problems)
     if result.verdict in ("doubtful", "broken") and result.worst_layers and not doubts_the_recipe:

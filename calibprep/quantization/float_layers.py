@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from calibprep.evaluation.agreement import percent
 from calibprep.evaluation.judge import Judge, Judgement
 from calibprep.evaluation.verdict import Verdict
 from calibprep.models.graph import Node
@@ -93,7 +94,7 @@ def chosen(count: int | None, tuning: Trials, checking: Trials) -> tuple[Trial, 
         if count is not None or not search.is_affordable(layers, _EFFORTS[best.verdict].most_share):
             return best, (
                 f"With --float-layers {value} the verdict is '{other.judgement.verdict}', and "
-                f"{share:.0%} of the multiply-adds are in float."
+                f"{percent(share)} of the multiply-adds are in float."
             )
         best = other
         if not best.is_bad:
@@ -117,7 +118,7 @@ class _Search:
 
     def __init__(self, trials: Trials) -> None:
         self._trials, self._quantizer = trials, trials.quantizer
-        quantizable = self._quantizer.plan([]).layers
+        quantizable = self._quantizer.int8_layers([])
         layers = [layer for layer in self._quantizer.graph.layers if layer.name in quantizable]
         if not layers:
             hint = "Check that the float model runs on this set, and exclude fewer nodes."
@@ -165,7 +166,7 @@ class _Search:
 
     def is_affordable(self, layers: list[str], most_share: float) -> bool:
         """In a cache, a float layer takes its neighbours with it."""
-        left = self._quantizer.plan(layers).layers
+        left = self._quantizer.int8_layers(layers)
         share = sum(self._quantizer.shares[name] for name in self._first if name not in left)
         return bool(left) and share <= most_share
 

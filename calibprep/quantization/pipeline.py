@@ -107,7 +107,7 @@ def run(
         tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output), False)
         trial, advice = float_layers.chosen(count, tuning, checking)
         quantizer, in_float, judgement = trial
-        quantized, int8_layers = quantizer.quantized(in_float), quantizer.plan(in_float).layers
+        quantized, int8_layers = quantizer.quantized(in_float), quantizer.int8_layers(in_float)
         traced = data.check.at_most(_TRACED_SAMPLES).feeds()
         drops = worst_layers(quantizer.graph, quantized, traced, int8_layers)
     # An unknown task is no fault of the model, so it is a note that --strict lets pass.

@@ -65,8 +65,11 @@ class Quantizer:
         means = self.observed.input_means
         return with_qdq(self.graph, self.scheme, self.plan(in_float), self.ranges, means)
 
+    def int8_layers(self, in_float: Iterable[str]) -> set[str]:
+        return self.plan(in_float).layers & self.shares.keys()
+
     def float_share(self, in_float: Iterable[str]) -> float:
-        int8_layers = self.plan(in_float).layers
+        int8_layers = self.int8_layers(in_float)
         return sum(share for name, share in self.shares.items() if name not in int8_layers)
 
     def cache_entries(self, in_float: Iterable[str]) -> dict[str, Range]:

@@ -13,9 +13,13 @@ _ATTENTION = ("Attention", "GroupQueryAttention", "MultiHeadAttention")
 
 
 def work_shares(graph: Graph, observed_shapes: Mapping[str, Shape]) -> dict[str, float]:
-    """The share of each layer, and of each other node that does a layer's work."""
+    """The share of each layer, and of each other node that does a layer's work.
+
+    Runtimes drop the nodes that lead to no output, so those are left out.
+    """
     shapes = {name: tuple(t.dims) for name, t in graph.weights.items()} | dict(observed_shapes)
-    running = (node for node in graph.nodes if not graph.varying.keys().isdisjoint(node.output))
+    used = graph.upstream(graph.outputs, lambda node: True) & graph.varying.keys()
+    running = (node for node in graph.nodes if not used.isdisjoint(node.output))
     work = {node.name: _multiply_adds(node, graph, shapes) for node in running}
     layers = {layer.name for layer in graph.layers}
     total = sum(work.values()) or 1

@@ -12,8 +12,10 @@ import numpy as np
 from calibprep.models.graph import Graph, Node, is_layer, names_read, onnx
 from calibprep.runtimes.onnx_runtime import Session
 from calibprep.runtimes.runner import Feed
+from calibprep.system.linux import release_freed_memory
 
 _MOST_NODES = 8  # in a stage
+_BYTES_BETWEEN_RELEASES = 64 << 20
 _LEAST_IR_VERSION = 4  # below it, weights must be listed as inputs
 
 
@@ -23,6 +25,7 @@ class Stages:
     def __init__(self, graph: Graph) -> None:
         self._stages = [_Stage(graph, nodes) for nodes in _cut(graph)]
         self._last_readers = {name: stage for stage in self._stages for name in stage.inputs}
+        self._bytes_made = 0
 
     def tensors(self, feed: Feed) -> Iterator[tuple[str, Any]]:
         """The inputs, and all that depends on them, in the order in which it is made."""
@@ -30,11 +33,19 @@ class Stages:
         live: dict[str, Any] = dict(feed)
         for stage in self._stages:
             made = stage.run({name: live[name] for name in stage.inputs})
+            self._count_memory(made)
             yield from made.items()
             live |= {name: made[name] for name in made if name in self._last_readers}
             for name in stage.inputs:
                 if self._last_readers[name] is stage:
                     del live[name]
+
+    def _count_memory(self, made: dict[str, Any]) -> None:
+        """glibc seldom reuses the aligned blocks that ONNX Runtime frees, and keeps them all."""
+        self._bytes_made += sum(getattr(values, "nbytes", 0) for values in made.values())
+        if self._bytes_made > _BYTES_BETWEEN_RELEASES:
+            self._bytes_made = 0
+            release_freed_memory()
 
 
 class _Stage:

@@ -192,3 +192,9 @@ def test_the_bias_makes_up_for_weights_that_all_round_down(calib, nodes, target)
     shift = (results("q.onnx", stream) - results("m.onnx", stream)).mean()
     least_without_correction = 31 * 0.45 * np.mean(list(stream))
     assert abs(shift) < least_without_correction / 10
+
+
+def test_a_layer_that_leads_to_no_output_is_not_counted(calib):
+    model = between_two_layers(("Conv", ["a", "v"], "unused", {}), ("Relu", ["a"], "b", {}))
+    result = cp.quantize(model, calib, "q.onnx", float_layers=0)
+    assert (result.layers, result.float_layers) == (2, [])

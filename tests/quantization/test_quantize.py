@@ -47,7 +47,7 @@ def test_check_leaves_out_the_sets_own_images(ready, cli):
     assert "the set is used" in cli("quantize m.onnx set -o q.onnx --check in").err
     write_photos("in", 3)
     printed = cli("quantize m.onnx set -o q.onnx --check in").out
-    assert "3 images that are not in the set" in printed
+    assert "3 samples of other photos" in printed and "calibprep compare m.onnx q.onnx" in printed
     assert "read as class" in printed
 
 
