@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -113,11 +113,10 @@ def compare(
         *verdict_problems(judgement.verdict, candidate.name, remedy),
         *_gate_problems(judgement, max_loss, candidate.name),
     ]
-    findings = {field.name: getattr(judgement, field.name) for field in fields(Findings)}
     notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *judgement.notes]
-    notes += recipe_check.notes
+    judgement = replace(judgement, notes=notes + recipe_check.notes, problems=problems)
     result = Comparison(
-        **findings | {"notes": notes, "problems": problems},
+        **{field.name: getattr(judgement, field.name) for field in fields(Findings)},
         worst_layers=_worst_layers(model, candidate, batches),
         ok=not any(strict or problem.severity == "error" for problem in problems),
     )

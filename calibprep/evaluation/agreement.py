@@ -125,6 +125,18 @@ def _matched(wanted: Array, found: Array) -> tuple[list[int], list[int], Array]:
     return list(partners), list(partners.values()), overlaps[pairs]
 
 
+def as_counted(reference: Answer, candidate: Answer) -> tuple[Answer, Answer]:
+    """Of boxes, only the confident ones and those that count as the same objects."""
+    if not (isinstance(reference, Boxes) and isinstance(candidate, Boxes)):
+        return reference, candidate
+    threshold = reference.confident
+    wanted, found = (each.from_score(threshold - _SCORE_SLACK) for each in (reference, candidate))
+    first, second, _ = _matched(wanted.rows, found.rows)
+    is_wanted, is_found = wanted.rows[:, 4] >= threshold, found.rows[:, 4] >= threshold
+    is_wanted[first] = is_found[second] = is_wanted[first] | is_found[second]
+    return wanted._replace(rows=wanted.rows[is_wanted]), found._replace(rows=found.rows[is_found])
+
+
 def _masks(reference: Mask, candidate: Mask, side: float) -> Tally:
     wanted, found = reference.classes, candidate.classes
     if wanted.shape != found.shape:

@@ -140,7 +140,7 @@ def yolov8(probe: Probe) -> Decoder | None:
 
 def _upright(centred: Array, angles: Array) -> Array:
     cosines, sines = np.abs(np.cos(angles))[:, None], np.abs(np.sin(angles))[:, None]
-    sizes = centred[:, 2:4]
+    sizes = np.abs(centred[:, 2:4])
     return np.hstack([centred[:, :2], sizes * cosines + sizes[:, ::-1] * sines])
 
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibprep.evaluation import scoring, verdict
-from calibprep.evaluation.agreement import LEAST_SCORE, Agreement, Tally
-from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label, names_in
+from calibprep.evaluation.agreement import LEAST_SCORE, Agreement, Tally, as_counted
+from calibprep.evaluation.answers import Answer, ClassNames, names_in
 from calibprep.evaluation.batches import Batch, Batches, Origin
 from calibprep.evaluation.interpretation import Interpretation, interpretation_of, samples_of
 from calibprep.evaluation.metrics import Labelled
@@ -109,7 +109,13 @@ class Judgement(Findings):
 
     def examples(self, batches: Batches) -> list[Example]:
         return [
-            Example(str(origin), worst.agreement, worst.change, batches.picture(origin), *answers)
+            Example(
+                str(origin),
+                worst.agreement,
+                worst.change,
+                batches.picture(origin),
+                *as_counted(*answers),
+            )
             for worst, (origin, _, *answers) in zip(self.worst, self.differences, strict=True)
         ]
 
@@ -220,7 +226,7 @@ class _Run:
         if self._scoring:
             self._scoring.add(origin, reference, candidate)
         if lost := 1 - self._agreement.share(tally):
-            difference = Difference(origin, tally, _as_shown(reference), _as_shown(candidate))
+            difference = Difference(origin, tally, reference, candidate)
             # Missing one faint object of one is less telling than missing five clear ones of six.
             entry = (lost * math.sqrt(tally.weight), tally.harm, -origin.place, difference)
             keeping = heapq.heappush if len(self._worst) < _MOST_WORST else heapq.heappushpop
@@ -298,12 +304,6 @@ class _Run:
         if self.signal.candidate_not_finite or not (agreement and agreement.is_graded):
             return worst_db(outputs)
         return -20 * math.log10(max(agreement.evidence().drift, _LEAST_DRIFT))
-
-
-def _as_shown(answer: Answer) -> Answer:
-    if isinstance(answer, Boxes):
-        return answer.from_score(answer.confident)
-    return answer._replace(probabilities=None) if isinstance(answer, Label) else answer
 
 
 def _noise_problems(outputs: dict[str, OutputFigures], candidate: str) -> list[Problem]:

@@ -214,11 +214,12 @@ def _in_photo(boxes: Answer, origin: Origin, to_place: dict[int, int]) -> Array:
 
 
 def sentence(labelled: Labelled) -> str:
-    low, high = labelled.interval
-    change = "loses" if labelled.loss >= 0 else "gains"
-    scores = f"{labelled.metric} is {labelled.float:.1f} in float and {labelled.int8:.1f} in INT8"
-    text = (
+    reference, candidate = round(labelled.float, 1), round(labelled.int8, 1)
+    scores = f"{labelled.metric} is {reference:.1f} in float and {candidate:.1f} in INT8"
+    change, sign = ("gains", -1) if candidate > reference else ("loses", 1)
+    low, high = sorted(round(sign * end, 1) + 0.0 for end in labelled.interval)  # never -0.0
+    chance = ", which may be chance" if low <= 0 and reference != candidate else ""
+    return (
         f"On {counted(labelled.samples, 'labelled sample')}, {scores}. INT8 {change} "
-        f"{abs(labelled.loss):.1f} points (95% interval of the loss: {low:.1f} to {high:.1f})"
+        f"{abs(reference - candidate):.1f} points (95% interval {low:.1f} to {high:.1f}){chance}."
     )
-    return f"{text}, which may be chance." if low < 0 < high and labelled.loss else f"{text}."

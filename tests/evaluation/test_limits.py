@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from calibprep.evaluation.agreement import Agreement, percent
+from calibprep.evaluation.agreement import Agreement, as_counted, percent
 from calibprep.evaluation.answers import Boxes, ClassNames, Embedding, Label, Mask, Points
 from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.scoring import sentence
 from calibprep.evaluation.signal import OutputFigures
 from calibprep.evaluation.verdict import by_answers, with_labels
 
@@ -148,6 +149,25 @@ def test_a_box_that_only_crosses_the_threshold_is_neither_missed_nor_added():
 
     assert (counts(0.26, 0.16), counts(0.26, 0.14)) == ((1, 0, 0), (0, 1, 0))
     assert (counts(0.16, 0.26), counts(0.14, 0.26)) == ((0, 0, 0), (0, 0, 1))
+
+
+def test_the_boxes_that_are_shown_are_those_that_were_counted():
+    def scored(*scores):
+        return Boxes(np.float32([[0, 0, 9, 9, score, n] for n, score in enumerate(scores)]))
+
+    shown = as_counted(scored(0.3, 0.3, 0.2, 0.2), scored(0.2, 0.1, 0.2, 0.3))
+    assert [each.rows[:, 5].tolist() for each in shown] == [[0, 1, 3], [0, 3]]
+
+
+@pytest.mark.parametrize(
+    ("int8", "interval", "ending"),
+    [
+        (55.0, (1.0, 3.9), "loses 2.4 points (95% interval 1.0 to 3.9)."),
+        (57.96, (-1.1, 0.02), "gains 0.6 points (95% interval 0.0 to 1.1), which may be chance."),
+    ],
+)
+def test_a_loss_or_a_gain_in_words(int8, interval, ending):
+    assert sentence(Labelled("mAP", 57.44, int8, 57.44 - int8, interval, 90)).endswith(ending)
 
 
 def test_a_box_is_matched_once_and_within_its_class():
