@@ -11,6 +11,7 @@ from calibprep.sources.storage.kinds import kind_of
 from calibprep.sources.storage.tree import Listing, holds_our_set
 from calibprep.system.files import Opened, open_regular
 
+_USUAL_ENDINGS = (".jpg", ".JPG", ".jpeg", ".JPEG", ".png")
 _PERMISSIONS = "Check its permissions, and those of the folders above it."
 
 
@@ -90,6 +91,8 @@ def _list_below(root: StrPath) -> Listing:
         if folder and is_our_set(real):
             listing.sets.append(folder)
             continue
+        images = listing.files["image"]
+        images_before = len(images)
         try:
             with os.scandir(base + folder) as entries:
                 for entry in entries:
@@ -97,7 +100,10 @@ def _list_below(root: StrPath) -> Listing:
                         continue
                     name = folder + entry.name
                     if entry.is_file(follow_symlinks=False):
-                        _add_file(listing, name, entry, real)
+                        if name.endswith(_USUAL_ENDINGS):  # a short cut, for millions of files
+                            images.append(name)
+                        else:
+                            _add_file(listing, name, entry, real)
                     elif entry.is_dir(follow_symlinks=False):
                         folders.append(name + "/")
                     elif os.path.isdir(entry):
@@ -109,6 +115,8 @@ def _list_below(root: StrPath) -> Listing:
             if not folder:
                 raise DataError("unreadable", root, message, _PERMISSIONS) from cause
             listing.warnings.append(warning("unreadable", folder, message, _PERMISSIONS))
+        if len(images) > images_before:
+            listing.real_folders.add(real)
     listing.warnings.sort(key=lambda problem: problem.file)
     return listing
 
