@@ -1,6 +1,6 @@
 """Measures how well a float model shows its recipe, to `recipe-doubtful` and to `match`.
 
-python scripts/check_recipes.py DATA HUB WORK [MODEL ...]
+python scripts/check_recipes.py DATA HUB WORK [MODEL ...] [--cost]
 
 DATA is the third-party test data, and HUB the folder that export_models.py has filled. WORK keeps
 the draws of photos, and the small outputs of slow models, so that a second run is quick.
@@ -11,6 +11,7 @@ import json
 import os
 import random
 import shelve
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,12 +19,14 @@ import numpy as np
 from PIL import Image
 
 import calibprep as cp
+from calibprep import comparison
 from calibprep.evaluation.consistency import SCALES, in_order, is_wide, with_values
 from calibprep.evaluation.data import open_photos
 from calibprep.evaluation.judge import Judge
 from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.matching.from_model import rank_recipes
 from calibprep.models.model import load_model
+from calibprep.quantization import pipeline
 from calibprep.recipes.recipe import values_of
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.system.files import checksum
@@ -126,13 +129,44 @@ def is_doubted(model, photos, recipe):
     return bool(check_recipe(Judge(model, batches)).problems)
 
 
-def outcomes(name, data, hub, work):
+def opened(name, data, hub):
+    """The model, and its right recipe."""
     place, kind, side, scale, channels = MODELS[name]
     model = load_model((hub if place == "hub" else data / "models") / f"{name}.onnx")
     model.metadata["description"] = model.metadata["author"] = ""  # which would tell the recipe
     layout = model.recipe_fields(model.inputs[0])["layout"]
     canvas = cp.Recipe(width=side, height=side, layout=layout, scale=1, **CANVASES[kind])
-    right = in_order(SCALES[scale], channels)
+    return model, with_values(canvas, in_order(SCALES[scale], channels))
+
+
+def print_costs(names, data, hub, work):
+    """The CPU time that the check adds to each function, with the right recipe."""
+    spent = []
+
+    def timed(*arguments, **options):
+        start = time.process_time()
+        found = check_recipe(*arguments, **options)
+        spent.append(time.process_time() - start)
+        return found
+
+    comparison.check_recipe = pipeline.check_recipe = timed
+    print("| Model | `quantize`, 48 photos | `compare`, 48 photos | `compare`, 120 photos |")
+    print("|---" * 4 + "|")
+    for name in names:
+        (model, recipe), int8 = opened(name, data, hub), work / "int8.onnx"
+        photos, shares = data / MODELS[name][1] / "images", []
+        for job, count in ((cp.quantize, 48), (cp.compare, 48), (cp.compare, 120)):
+            start = time.process_time()
+            files = (photos, int8) if job is cp.quantize else (int8, photos)
+            job(model, *files, recipe=recipe, count=count)
+            shares.append(f"{spent[-1] / (time.process_time() - start - spent[-1]):.0%}")
+        print(f"| {name} | {' | '.join(shares)} |", flush=True)
+
+
+def outcomes(name, data, hub, work):
+    _, kind, side, scale, channels = MODELS[name]
+    model, canvas = opened(name, data, hub)
+    right = values_of(canvas)
     for photos, labels in draws(data, kind, work):
         yield "false alarm", is_doubted(model, photos, with_values(canvas, right))
         for other in list(SCALES.values())[:4]:
@@ -160,9 +194,13 @@ def main():
     for folder in ("data", "hub", "work"):
         parser.add_argument(folder, type=Path)
     parser.add_argument("models", nargs="*", default=list(MODELS))
+    parser.add_argument("--cost", action="store_true", help="time the check instead")
     given = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     given.work.mkdir(parents=True, exist_ok=True)
+    if given.cost:
+        print_costs(given.models, given.data, given.hub, given.work)
+        return
     print(f"| Model | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
     with shelve.open(str(given.work / "outputs")) as store:
         remember_outputs(store)

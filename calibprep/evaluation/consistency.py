@@ -107,7 +107,7 @@ class Views(NamedTuple):
         count = len(self.whole)
         draws = np.random.default_rng(0).integers(count, size=(_DRAWS, count))
         wins = [self._of(draw).consistency > other._of(draw).consistency for draw in draws]
-        return other.consistency < _TIED_SHARE * self.consistency and np.mean(wins) > 0.95
+        return other.consistency < _TIED_SHARE * self.consistency and sum(wins) > 0.95 * _DRAWS
 
     def _of(self, photos: Array) -> "Views":
         return Views(self.whole[photos], self.mirrored[photos])
@@ -177,7 +177,7 @@ def _likeness(canvases: Iterable[Array]) -> float:
         Image.fromarray(each).convert("L").resize((16, 16), Image.Resampling.BOX)
         for each in canvases
     ]
-    rows = np.reshape(small, (len(small), -1)).astype(np.float64)
+    rows = np.array([np.ravel(each) for each in small], np.float64)
     rows -= rows.mean(axis=1, keepdims=True)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9
     return float(np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]))

@@ -198,6 +198,7 @@ class _Search:
     def _paired(self, first: Recipe, second: Recipe) -> Labelled | None:
         """Both recipes' scores, and how sure their difference is."""
         batches, names = self.trial(first).batches, names_in(self._model.metadata)
+        assert batches.truth
         scoring = Scoring(batches.truth, names, self.meaning.classes, batches.name)
         seconds = dict(self._answers_in_photos(second))
         for origin, answer in self._answers_in_photos(first):
