@@ -1,19 +1,17 @@
 """The boxes of each family of detectors. A function gives None for outputs of another form."""
 
 import math
-from collections.abc import Mapping
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from calibprep.evaluation.answers import Boxes
 from calibprep.evaluation.boxes import as_rows, best_first, corners_of, scores_over, suppressed
 from calibprep.evaluation.probe import Decoder, Probe, are_shares, sigmoid, softmax, sum_to_one
+from calibprep.runtimes.runner import Outputs
+from calibprep.sampling.regions import Size
 from calibprep.system.arrays import Array
-
-Size = tuple[int, int]
-Outputs = Mapping[str, Any]
 
 _STRIDES = [(8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32)]
 _LARGEST_SHARE = 4  # a box that is given in shares of the input can reach beyond it
@@ -258,7 +256,7 @@ def _head_at(probe: Probe, stride: int) -> tuple[_Channels, _Channels] | None:
     for wanted in (_DISTRIBUTION_CHANNELS, 4):
         fitting = [channels for channels, count in maps if count == wanted]
         if len(maps) > 1 and fitting:
-            distances = max(fitting, key=lambda channels: _middle(channels, probe))
+            distances = max(fitting, key=lambda channels: _median_logit(channels, probe))
             others = [(channels, count) for channels, count in maps if channels != distances]
             return distances, _class_map(probe, others)
     return None
@@ -270,8 +268,8 @@ def _class_map(probe: Probe, maps: list[tuple[_Channels, int]]) -> _Channels:
     return max(scoring, key=lambda each: each[1])[0]
 
 
-def _middle(channels: _Channels, probe: Probe) -> float:
-    """Class scores are lower on this scale than anything else, as most cells are background."""
+def _median_logit(channels: _Channels, probe: Probe) -> float:
+    """It tells distances from as many class scores, which are low as most cells are empty."""
     values = channels.of(probe.outputs)
     return -math.inf if are_shares(values) else float(np.median(values))
 
@@ -303,7 +301,7 @@ def yolov8_heads(probe: Probe) -> Decoder | None:
         return Boxes(suppressed(np.concatenate(found), 0.7))
 
     # The cut heads of YOLOv5 and YOLOX are single maps too, with class scores from the sixth on.
-    has_distances = all(_middle(distances, probe) > -3 for distances, _ in heads.values())
+    has_distances = all(_median_logit(distances, probe) > -3 for distances, _ in heads.values())
     is_certain = len(heads) > 1 and has_distances and all(map(_are_class_scores, probed))
     has_more = len(probe.outputs) > sum(len(_maps_at(probe, stride)) for stride in heads)
     note = "The model is judged by its boxes, and not by its other outputs." if has_more else ""

@@ -64,13 +64,13 @@ def interpretation_of(
     undecoded = Interpretation(kinds, _input_size(model, batches, feed))
     if decode is not None:
         return replace(undecoded, task=OWN_TASK, decode=_UserDecoder(decode_function(decode)))
-    has_classes = batches.truth is not None and batches.truth.kind in ("folders", "list")
+    truth = batches.truth
     probe = Probe(
         _stacked([each for outputs in probed for each in samples_of(outputs, batches.batch_size)]),
         undecoded.size,
         model.metadata,
         kinds,
-        len(batches.truth.classes) if has_classes else 0,
+        len(truth.classes) if truth and truth.kind in ("folders", "list") else 0,
         least_score,
     )
     with np.errstate(all="ignore"):

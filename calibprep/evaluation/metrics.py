@@ -152,7 +152,8 @@ def _matches(truth: Sequence[Array], found: Sequence[Array]) -> Array:
     # COCOeval tries every class in every photo. So each class of each photo that can have a match
     # becomes an image of its own, with only the detections that are near an object.
     images: dict[tuple[int, float], int] = {}
-    objects, detections, first_id = [], [], 1
+    objects: list[dict[str, Any]] = []
+    detections, first_id = [], 1
     for photo, (wanted, rows) in enumerate(zip(truth, found, strict=True)):
         near = _near_an_object(rows, wanted)
         for place, (*corners, score, kind) in zip(near.tolist(), rows[near].tolist(), strict=True):

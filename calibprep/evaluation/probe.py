@@ -8,6 +8,7 @@ import numpy as np
 
 from calibprep.evaluation.answers import Answer, ClassNames, names_in
 from calibprep.evaluation.output_kinds import Kind
+from calibprep.runtimes.runner import Outputs
 from calibprep.system.arrays import Array
 
 
@@ -19,7 +20,7 @@ class Probe:
     The INT8 model's are then read in the same way, whatever they hold.
     """
 
-    outputs: Mapping[str, Array]  # with the samples along the first axis
+    outputs: dict[str, Array]  # with the samples along the first axis
     size: tuple[int, int] | None = None  # the input picture's width and height
     metadata: Mapping[str, Any] = field(default_factory=dict)
     kinds: Mapping[str, Kind] = field(default_factory=dict)
@@ -36,7 +37,7 @@ class Probe:
 
 
 class Decoder(NamedTuple):
-    decode: Callable[[Mapping[str, Any]], Answer]  # takes one sample's outputs, with a batch axis
+    decode: Callable[[Outputs], Answer]  # takes one sample's outputs, with a batch axis
     is_certain: bool  # whether the outputs can mean nothing else
     classes: int | None = None
     note: str = ""

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from calibprep.evaluation.output_kinds import EMBEDDING_WORDS, Kind
 from calibprep.evaluation.probe import Decoder, Probe, are_shares, softmax, sum_to_one
 from calibprep.problems import UsageError, one_of
 from calibprep.problems.wording import dimensions, some
+from calibprep.runtimes.runner import Outputs
 from calibprep.system.arrays import Array
-
-Outputs = Mapping[str, Any]
 
 _IMAGENET_WIDTHS = (1000, 1001)
 _MASK_WORDS = re.compile("mask|seg|logit", re.IGNORECASE)
