@@ -11,6 +11,7 @@ from calibprep.models.graph import Node
 from calibprep.problems import UsageError, whole_number
 from calibprep.quantization.quantizer import Quantizer
 from calibprep.runtimes.onnx_runtime import Session
+from calibprep.system.linux import release_freed_memory
 
 _COUNT_WHEN_BLIND = 4  # for a model whose outputs cannot be compared
 _WORTHWHILE_DB = 1.0
@@ -65,6 +66,7 @@ class Trials:
     def of(self, layers: list[str]) -> Trial:
         key = frozenset(layers)
         if key not in self._made:
+            release_freed_memory()  # of the session before
             session = Session(self.quantizer.quantized(layers), self.quantizer.scheme.settings)
             session.name = self._name
             judgement = self._judge.judge(session, self._labelled)

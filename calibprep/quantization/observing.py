@@ -15,7 +15,7 @@ from calibprep.system.arrays import Array, Shape
 from calibprep.system.workers import Workers, usable_cores
 
 _LEAST_RANGE = 1e-30  # below it, float32 cannot hold a bin's width
-_MOST_BYTES = 400 << 20  # for the batches that run side by side
+_MOST_BYTES = 300 << 20  # for the batches that run side by side
 _LIVE_TENSORS = 6  # about how many times its largest tensor a running batch takes
 
 

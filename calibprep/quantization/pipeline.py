@@ -10,7 +10,7 @@ from calibprep.evaluation.data import CalibrationData, open_calibration
 from calibprep.evaluation.judge import Judge
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.recipe_doubt import check_recipe
+from calibprep.evaluation.recipe_doubt import RecipeCheck, check_recipe
 from calibprep.evaluation.signal import OutputFigures
 from calibprep.evaluation.tasks import check_task
 from calibprep.evaluation.verdict import Verdict, verdict_problems
@@ -25,6 +25,7 @@ from calibprep.quantization.quantizer import Quantizer
 from calibprep.quantization.ranges import METHODS
 from calibprep.quantization.schemes import Scheme
 from calibprep.runtimes import onnx_runtime
+from calibprep.system.linux import release_freed_memory
 from calibprep.system.workers import Progress
 
 _TUNING_SAMPLES = 32
@@ -95,27 +96,22 @@ def run(
     """Everything but writing the output."""
     one_of("--method", options.method, METHODS)
     check_task(options.task, options.decode)
-    count = float_layers.checked_count(options.float_layers)
+    float_layers.checked_count(options.float_layers)
     refuse_plugins(model.float_graph(), model)
     data = _opened(model, source, output, options)
     with onnx_runtime.running(model):
         judge = Judge(model, data.check, options.task, options.decode)
-        tuner = _tuning_judge(model, data, options, judge)
-        recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
-        quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
-        checking = Trials(quantizer, judge, str(output), labelled=True)
-        tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output), False)
-        trial, advice = float_layers.chosen(count, tuning, checking)
+        trial, advice, recipe_check = _searched(model, data, judge, scheme, options, output)
         quantizer, in_float, judgement = trial
         quantized, int8_layers = quantizer.quantized(in_float), quantizer.int8_layers(in_float)
+        release_freed_memory()
         traced = data.check.at_most(_TRACED_SAMPLES).feeds()
         drops = worst_layers(quantizer.graph, quantized, traced, int8_layers)
     # An unknown task is no fault of the model, so it is a note that --strict lets pass.
     requests = [problem for problem in judgement.problems if problem.code == "task-unknown"]
     problems = data.problems + recipe_check.problems + _inner_layer_problems(quantizer.graph)
     problems += [problem for problem in judgement.problems if problem not in requests]
-    remedy = "Check the recipe first." if recipe_check.problems else advice
-    problems += verdict_problems(judgement.verdict, output, remedy)
+    problems += verdict_problems(judgement.verdict, output, advice)
     figures = Figures(
         verdict=judgement.verdict,
         outputs=judgement.outputs,
@@ -158,14 +154,25 @@ def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -
     return data
 
 
-def _tuning_judge(
-    model: Model, data: CalibrationData, options: QuantizeOptions, judge: Judge
-) -> Judge:
+def _searched(
+    model: Model,
+    data: CalibrationData,
+    judge: Judge,
+    scheme: Scheme,
+    options: QuantizeOptions,
+    output: Path,
+) -> tuple[Trial, str, RecipeCheck]:
     """The search runs on the calibration's samples, so that those of the check stay unseen."""
-    batches = data.calibration.at_most(_TUNING_SAMPLES)
-    if data.is_checked_on_the_set and batches.origins == data.check.origins:
-        return judge
-    return Judge(model, batches, options.task, options.decode, judge.reference)
+    batches, tuner = data.calibration.at_most(_TUNING_SAMPLES), judge
+    if not data.is_checked_on_the_set or batches.origins != data.check.origins:
+        tuner = Judge(model, batches, options.task, options.decode, judge.reference)
+    recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
+    quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
+    checking = Trials(quantizer, judge, str(output), labelled=True)
+    tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output), labelled=False)
+    count = float_layers.checked_count(options.float_layers)
+    trial, advice = float_layers.chosen(count, tuning, checking)
+    return trial, "Check the recipe first." if recipe_check.problems else advice, recipe_check
 
 
 def _inner_layer_problems(graph: Graph) -> list[Problem]:

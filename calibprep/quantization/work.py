@@ -52,7 +52,7 @@ def _multiply_adds(node: Node, graph: Graph, shapes: Mapping[str, Shape]) -> int
 
 def _of_einsum(equation: str, inputs: list[Shape]) -> int:
     """One for each combination of its indices. With one operand it multiplies nothing."""
-    sizes = {}
+    sizes: dict[str, int] = {}
     for term, shape in zip(
         equation.replace(" ", "").split("->")[0].split(","), inputs, strict=True
     ):
