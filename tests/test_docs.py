@@ -121,8 +121,16 @@ def save_outputs_as_trtexec_does():
 
 def test_the_commands_for_your_own_code(run, users_files):
     run(*commands_of("docs/own-code.md"))
-    assert cp.BatchStream("calib_own").shape == (1, 3, 96, 96)
+    assert cp.BatchStream("equalized").shape == (1, 3, 96, 96)
     assert cp.BatchStream("calib_rtdetr")[0]["orig_target_sizes"].tolist() == [[640, 640]]
+
+
+def test_the_pages_can_be_followed_in_one_folder():
+    """A set is replaced only with --force."""
+    guides = [block for page in PAGES[1:] for block in blocks(page, "sh")]
+    commands = "".join([text_of("README.md"), *guides])
+    names = re.findall(r"calibprep (?:build|convert) .*? -o (\w+)\b(?!.*--force)", commands)
+    assert names and len(names) == len(set(names)), names
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/own-code.md"])
