@@ -45,8 +45,11 @@ class Session:
         # Several sessions take turns, and idle ones must not keep the cores busy.
         for key, value in {"session.intra_op.allow_spinning": "0", **(settings or {})}.items():
             options.add_session_config_entry(key, value)
+        options.enable_mem_pattern = False  # which takes a second block beside the first run's
         if in_order:
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+            # A change of layout adds nodes at the end, for which every tensor would wait.
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         self.name = "the model"
         self.notes: list[str] = []
         self._names = [output.name for output in model.graph.output]
