@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from calibprep.cli import build, compare, listings, match, quantize, terminal, validate
-from calibprep.cli.options import with_groups
+from calibprep.cli.options import RARE, with_groups
 from calibprep.problems import CalibprepError, CalibprepWarning, UsageError, one_of
 from calibprep.problems.wording import nearest
 from calibprep.system import linux
@@ -112,7 +112,7 @@ def _dispatch(words: list[str]) -> int:
         app.command(each)(with_groups(COMMANDS[each]))
     _check_commas(words)
     group = typer.main.get_command(app)
-    _hide_types_of_flags(group)
+    _tidy_own_flags(group)
     try:
         if not words:  # the shell asks for completions this way too
             group.main(["--help"], "calibprep", standalone_mode=False)
@@ -126,13 +126,15 @@ def _dispatch(words: list[str]) -> int:
         raise _usage_error(cause, name if is_command else "") from cause
 
 
-def _hide_types_of_flags(group: Any) -> None:
-    """typer would show <bool> beside its own."""
+def _tidy_own_flags(group: Any) -> None:
+    """typer would show <bool> beside its own, and --help before the common options."""
     for command in [group, *group.commands.values()]:
         context = command.context_class(command, **group.context_settings)
         for parameter in command.get_params(context):
             if getattr(parameter, "is_flag", False):
                 parameter.metavar = ""
+            if command is not group and "--help" in parameter.opts:
+                parameter.rich_help_panel = RARE
 
 
 def _usage_error(cause: Any, command: str) -> UsageError:

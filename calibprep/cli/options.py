@@ -22,9 +22,9 @@ def argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help, show_default=False)
 
 
-_COMMON, _RARE = "Common options", "Rarely needed"
+_COMMON, RARE = "Common options", "Rarely needed"
 common = partial(option, _COMMON)  # these come first, and must fit a screen
-rare = partial(option, _RARE)  # and these last
+rare = partial(option, RARE)  # and these last
 output = partial(option, "Output")
 _named = partial(option, "The model's preprocessing")
 _canvas = partial(option, "Resizing (each option overrides the preset or recipe)")
@@ -96,7 +96,7 @@ class RecipeOptions(RecipeFlags):
 
 def _place_in_help(parameter: inspect.Parameter) -> int:
     panel = parameter.annotation.__metadata__[0].rich_help_panel
-    return {_COMMON: 0, _RARE: 2}.get(panel, 1)
+    return {_COMMON: 0, RARE: 2}.get(panel, 1)
 
 
 def with_groups(command: _Command) -> _Command:
