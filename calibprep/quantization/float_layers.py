@@ -73,8 +73,8 @@ class Trials:
             self._made[key] = Trial(self.quantizer, layers, judgement)
         return self._made[key]
 
-    def with_scaled_head(self) -> "Trials":
-        return Trials(self.quantizer.with_scaled_head(), self._judge, self._name, self._labelled)
+    def with_int8_head(self) -> "Trials":
+        return Trials(self.quantizer.with_int8_head(), self._judge, self._name, self._labelled)
 
 
 def chosen(count: int | None, tuning: Trials, checking: Trials) -> tuple[Trial, str]:
@@ -84,7 +84,7 @@ def chosen(count: int | None, tuning: Trials, checking: Trials) -> tuple[Trial, 
     automatic search goes on.
     """
     search = _Search(tuning)
-    asked = checking.with_scaled_head() if count == 0 else checking
+    asked = checking.with_int8_head() if count == 0 else checking
     best = asked.of(search.automatic() if count is None else search.exactly(count))
     if not best.is_bad:
         return best, ""

@@ -29,7 +29,7 @@ from calibprep.system.linux import release_freed_memory
 from calibprep.system.workers import Progress
 
 _TUNING_SAMPLES = 32
-_TRACED_SAMPLES = 4
+_TRACED_SAMPLES = 2
 
 
 @dataclass(frozen=True)

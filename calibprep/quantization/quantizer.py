@@ -18,6 +18,8 @@ from calibprep.quantization.ranges import EVERYTHING, Range, clipped_range
 from calibprep.quantization.schemes import Scheme
 from calibprep.quantization.work import work_shares
 
+_MOST_LAST_SHARE = 0.05  # of the multiply-adds
+
 
 class Quantizer:
     """
@@ -47,19 +49,22 @@ class Quantizer:
         self.ranges = ranges_for(self.graph, self.observed, method, scheme)
         self.shares = work_shares(self.graph, self.observed.shapes)
         self._scaled = set(self.ranges)
+        self._last_layers = [] if scheme.is_cache else self._cheap_last_layers()
         if scheme.is_cache:
             # What TensorRT calls a tensor inside a local function is not known.
             self._scaled &= self.names_in_file.keys() - placing.decoding_tensors(self.graph)
 
-    def with_scaled_head(self) -> "Quantizer":
-        """For DLA, which needs a scale for every tensor. Boxes from a softmax stay in float."""
+    def with_int8_head(self) -> "Quantizer":
+        """For `--float-layers 0`, as DLA needs it. Boxes from a softmax still stay in float."""
         other = copy(self)
+        other._last_layers = []
         if self.scheme.is_cache and not placing.softmax_readers(self.graph):
             other._scaled = self.ranges.keys() & self.names_in_file.keys()
         return other
 
     def plan(self, in_float: Iterable[str]) -> placing.QdqPlan:
-        return self.scheme.plan(self.graph, self._scaled, {*self._excluded, *in_float})
+        names = {*self._excluded, *self._last_layers, *in_float}
+        return self.scheme.plan(self.graph, self._scaled, names)
 
     def quantized(self, in_float: Iterable[str]) -> Any:
         means = self.observed.input_means
@@ -77,6 +82,21 @@ class Quantizer:
         left_out = placing.entries_left_out(self.graph, {*self._excluded, *in_float})
         kept = self._scaled - left_out
         return {self.names_in_file[n]: span for n, span in self.ranges.items() if n in kept}
+
+    def _cheap_last_layers(self) -> list[str]:
+        """Those that would round the answers themselves, so that near scores end in ties."""
+        plan = self.scheme.plan(self.graph, self.ranges, self._excluded)
+        decoding = placing.decoding_tensors(self.graph)
+        last = [
+            layer.name
+            for layer in self.graph.layers
+            if layer.name in plan.layers & self.shares.keys()
+            and layer.output[0] in plan.writes
+            and all(
+                decoding.issuperset(node.output) for node in self.graph.readers(layer.output[0])
+            )
+        ]
+        return last if sum(self.shares[name] for name in last) <= _MOST_LAST_SHARE else []
 
     def _clipped(self, method: str) -> set[str]:
         """The tensors that need a histogram."""

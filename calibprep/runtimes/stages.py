@@ -15,7 +15,7 @@ from calibprep.runtimes.runner import Feed
 from calibprep.system.linux import release_freed_memory
 
 _MOST_NODES = 8  # in a stage
-_BYTES_BETWEEN_RELEASES = 64 << 20
+_LARGE_BYTES, _BYTES_BETWEEN_RELEASES = 5 << 20, 64 << 20
 _LEAST_IR_VERSION = 4  # below it, weights must be listed as inputs
 
 
@@ -42,7 +42,9 @@ class Stages:
 
     def _count_memory(self, made: dict[str, Any]) -> None:
         """glibc seldom reuses the aligned blocks that ONNX Runtime frees, and keeps them all."""
-        self._bytes_made += sum(getattr(values, "nbytes", 0) for values in made.values())
+        sizes = (getattr(values, "nbytes", 0) for values in made.values())
+        # Small blocks are reused more often, and a release costs the time to get memory again.
+        self._bytes_made += sum(size if size > _LARGE_BYTES else size // 8 for size in sizes)
         if self._bytes_made > _BYTES_BETWEEN_RELEASES:
             self._bytes_made = 0
             release_freed_memory()

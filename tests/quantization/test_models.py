@@ -374,3 +374,14 @@ def test_a_made_up_name_is_never_that_of_another_node(calib):
 def test_an_excluded_batch_norm_keeps_the_layer_that_absorbs_it_in_float(calib):
     result = cp.quantize(residual("m.onnx"), calib, "q.onnx", exclude="to_normed", float_layers=0)
     assert result.float_layers == ["to_two"] and kernels("q.onnx")["QLinearConv"] == 3
+
+
+@pytest.mark.parametrize(("channels", "in_float"), [(1, ["to_out"]), (2, [])])
+def test_a_last_layer_that_costs_little_does_not_round_the_answers(calib, channels, in_float):
+    """With one channel it has a 28th of the multiply-adds, and with two a 14th."""
+    nodes = [*HEAD, ("Conv", ["maps", "v"], "out", {})]
+    onnx_model("m.onnx", IMAGES, nodes, WEIGHT | random_weights(v=(channels, 8, 1, 1)))
+    assert cp.quantize("m.onnx", calib, "q.onnx").float_layers == in_float
+    values = np.unique(results("q.onnx", cp.BatchStream(calib)))
+    assert (len(values) > 256) == bool(in_float)
+    assert cp.quantize("m.onnx", calib, "q.onnx", float_layers=0).float_layers == []
