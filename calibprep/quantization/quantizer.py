@@ -18,7 +18,7 @@ from calibprep.quantization.ranges import EVERYTHING, Range, clipped_range
 from calibprep.quantization.schemes import Scheme
 from calibprep.quantization.work import work_shares
 
-_MOST_LAST_SHARE = 0.05  # of the multiply-adds
+_MOST_LAST_SHARE = 0.05  # of the multiply-adds that can be in INT8
 
 
 class Quantizer:
@@ -87,16 +87,18 @@ class Quantizer:
         """Those that would round the answers themselves, so that near scores end in ties."""
         plan = self.scheme.plan(self.graph, self.ranges, self._excluded)
         decoding = placing.decoding_tensors(self.graph)
+        int8_layers = plan.layers & self.shares.keys()
         last = [
             layer.name
             for layer in self.graph.layers
-            if layer.name in plan.layers & self.shares.keys()
+            if layer.name in int8_layers
             and layer.output[0] in plan.writes
             and all(
                 decoding.issuperset(node.output) for node in self.graph.readers(layer.output[0])
             )
         ]
-        return last if sum(self.shares[name] for name in last) <= _MOST_LAST_SHARE else []
+        work, whole = (sum(self.shares[name] for name in names) for names in (last, int8_layers))
+        return last if work < _MOST_LAST_SHARE * whole else []
 
     def _clipped(self, method: str) -> set[str]:
         """The tensors that need a histogram."""
