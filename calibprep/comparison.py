@@ -11,20 +11,21 @@ from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import open_batches
 from calibprep.evaluation.interpretation import decode_function
 from calibprep.evaluation.judge import Findings, Judge
+from calibprep.evaluation.labelling import LABEL_FORMS
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.pairing import Pairing
 from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.evaluation.tasks import check_task
 from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.model import Model, load_model
-from calibprep.problems import Problem, StrPath, UsageError, boolean, checked_path, error
+from calibprep.problems import Problem, StrPath, UsageError, boolean, checked_path, error, warning
 from calibprep.runtimes import Runner, open_runner
+from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
 from calibprep.system.workers import Progress
 
 _TRACED_SAMPLES = 8
 _ENOUGH_FOR_A_LONG_CHECK = 96  # samples, beside which a long check of the recipe costs little
-_LABELS = "Labels come from COCO files, YOLO labels, class folders and lists with a label column."
 _REMEDY = "Check its calibration data, or keep more of its layers in float."
 
 
@@ -83,7 +84,9 @@ def compare(
     check_task(task, decode)
     strict, page = boolean("strict", strict), _checked_page(report)
     _check_max_loss(max_loss)
-    model, decode = load_model(float_model), None if decode is None else decode_function(decode)
+    model = load_model(float_model)
+    if decode is not None:
+        decode = decode_function(decode)
     if isinstance(int8, str | os.PathLike) and Path(int8).suffix in (".onnx", ".tflite"):
         int8 = load_model(int8)  # a mistyped name fails before the photos are read
     batches = open_batches(
@@ -98,10 +101,11 @@ def compare(
         progress=progress,
     )
     if max_loss is not None and batches.truth is None:
-        hint = f"{_LABELS} For a set, give them with --labels SOURCE."
+        hint = f"{LABEL_FORMS} For a set, give them with --labels SOURCE."
         raise UsageError("--max-loss needs labels, and there are none", hint)
     candidate = open_runner(int8, like=model, set_size=batches.set_size, compared=batches.samples)
-    judge, pairing = Judge(model, batches, task, decode, keep=False), Pairing(model, candidate)
+    judge = Judge(model, batches, task, decode, keep=False)
+    pairing = Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
     recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
     remedy = "Check the recipe first." if recipe_check.problems else _REMEDY
@@ -110,6 +114,7 @@ def compare(
         *pairing.problems,
         *recipe_check.problems,
         *judgement.problems,
+        *([] if labels is None else _unused_labels_problems(judgement)),
         *verdict_problems(judgement.verdict, candidate.name, remedy),
         *_gate_problems(judgement, max_loss, candidate.name),
     ]
@@ -153,6 +158,20 @@ def _swapped_notes(model: Model) -> list[str]:
     return []
 
 
+def _unused_labels_problems(findings: Findings) -> list[Problem]:
+    """For labels that were asked for. Those that a source happens to have need no word."""
+    if findings.labelled or any(each.code == "labels-unused" for each in findings.problems):
+        return []
+    message = "cannot score this model's answers, so they are not used"
+    return [warning("labels-unused", "--labels", message, _how_to_score(findings))]
+
+
+def _how_to_score(findings: Findings) -> str:
+    if findings.task is None:
+        return "Give --task or --decode, as we cannot decode the outputs."
+    return "A detector needs labelled boxes, and a classifier one of its classes for each photo."
+
+
 def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -> list[Problem]:
     """A gate that cannot measure must not pass."""
     labelled = findings.labelled
@@ -161,8 +180,7 @@ def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -
     if labelled is None:
         reasons = [p for p in findings.problems if p.code == "labels-unused"]
         message = "--max-loss needs labels that can score this model's answers"
-        hint = _LABELS if findings.task else "Give --task or --decode, as we cannot decode them."
-        raise UsageError(message, str(reasons[0]) if reasons else hint)
+        raise UsageError(message, str(reasons[0]) if reasons else _how_to_score(findings))
     if not labelled.is_meaningful:
         message = "cannot be held to --max-loss, as the float model has nothing to lose here"
         return [error("float-scores-low", candidate, message)]
@@ -175,10 +193,10 @@ def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -
 
 
 def _worst_layers(model: Model, candidate: Runner, batches: Batches) -> list[Drop]:
-    other = getattr(candidate, "model", None)
-    if not isinstance(other, Model) or {model.format, other.format} != {"onnx"}:
+    if not isinstance(candidate, ModelRunner) or "tflite" in (model.format, candidate.model.format):
         return []
+    feeds = batches.at_most(_TRACED_SAMPLES).feeds()
     try:
-        return worst_layers(model.graph, other.graph, batches.at_most(_TRACED_SAMPLES).feeds())
+        return worst_layers(model.graph, candidate.model.graph, feeds)
     except RuntimeFailure:  # some models run only with their inner tensors hidden
         return []

@@ -1,5 +1,6 @@
 """`calibprep match`."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from calibprep.cli import terminal
 from calibprep.cli.compare import Decoding
 from calibprep.cli.options import Json, Text, argument, common, option
-from calibprep.problems import UsageError
+from calibprep.problems import CalibprepError, UsageError
 from calibprep.problems.wording import counted
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def match(
     """
     if output and Path(output).resolve() in [Path(file).resolve() for file in files]:
         raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
-    if files[0].lower().endswith((".onnx", ".tflite")):
+    if files[0].lower().endswith((".onnx", ".tflite")) or os.path.isdir(files[-1]):
         _refuse({"--against": against, "--tolerance": tolerance}, "a photo and its tensor")
         return _from_model(files[0], files[1:], output, size, count, decoding, json)
     for_model = {"--size": size, "--count": count, "--task": decoding.task}
@@ -99,6 +100,8 @@ def _from_model(
 
     if not sources:
         raise UsageError("the model needs photos to answer for", "Give MODEL SOURCE.")
+    if output:
+        _keep_sources_whole(output, sources)
     lift_pillow_limit()
     with terminal.progress_bar(quiet=False) as progress, terminal.users_code():
         ranking = rank_recipes(
@@ -122,9 +125,28 @@ def _from_model(
         terminal.say_json({"ok": is_found, **vars(ranking), "candidates": candidates})
     else:
         terminal.say(*_ranking_lines(ranking))
-        if output:
-            terminal.say(f"Wrote {output}" if is_found else f"{output} was not written.")
+        if is_found and output:
+            terminal.say(f"Wrote {output}", "Next: give it to build or quantize with --recipe.")
+        elif is_found:
+            terminal.say(
+                "Next: add -o recipe.json, and give that to build or quantize with --recipe."
+            )
+        elif output:
+            terminal.say(f"{output} was not written.")
     return 0 if is_found else 1
+
+
+def _keep_sources_whole(output: str, sources: list[str]) -> None:
+    """Within a source, only an earlier recipe may be replaced, and not its labels."""
+    from calibprep.recipes.recipe import Recipe
+
+    folders = Path(output).resolve().parents
+    if os.path.isfile(output) and any(Path(source).resolve() in folders for source in sources):
+        try:
+            Recipe.load(output)
+        except CalibprepError:
+            message = "is a file of the source, which is never changed"
+            raise UsageError(message, "Give -o another name.", output) from None
 
 
 def _ranking_lines(ranking: "Ranking") -> Iterator[str]:

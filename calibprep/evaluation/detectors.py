@@ -37,17 +37,17 @@ class _Table(NamedTuple):
         table: Array = outputs[self.name][0].astype(np.float32, copy=False)
         return table.T if self.is_transposed else table
 
+    def pixels_per_unit(self, table: Array) -> Array:
+        """Of one sample's table. A model's TFLite export gives shares, and its ONNX one pixels."""
+        is_in_shares = table[:, :2].max() < _LARGEST_SHARE
+        return np.array(self.size * 2 if is_in_shares else (1,) * 4, np.float32)
+
     def strides(self, anchors: int = 1) -> tuple[int, ...] | None:
         """Those of the grids that have as many candidates, with so many in each cell."""
         for strides in _STRIDES:
             if anchors * len(_cells(self.size, strides)) == self.candidates:
                 return strides
         return None
-
-    @property
-    def to_pixels(self) -> Array:
-        is_in_shares = self.rows[:, :4].max() < _LARGEST_SHARE
-        return np.array(self.size * 2 if is_in_shares else (1,) * 4, np.float32)
 
     @property
     def has_offsets(self) -> bool:
@@ -115,13 +115,13 @@ def _is_all_explained(probe: Probe, spare_columns: int) -> bool:
 def yolov8(probe: Probe) -> Decoder | None:
     if (table := _table_in(probe)) is None:
         return None
-    task, to_pixels = _stated_task(probe), table.to_pixels
+    task = _stated_task(probe)
     classes = min(len(probe.names) or table.scores, table.scores)
 
     def decode(outputs: Outputs) -> Boxes:
         values = table.of(outputs)
         places, kinds, scores = scores_over(values[:, 4 : 4 + classes], probe.least_score)
-        centred = values[places, :4] * to_pixels
+        centred = values[places, :4] * table.pixels_per_unit(values)
         if task == "obb":
             centred = _upright(centred, values[places, -1])
         return Boxes(suppressed(as_rows(corners_of(centred), scores, kinds), 0.7))
@@ -145,14 +145,14 @@ def _upright(centred: Array, angles: Array) -> Array:
 def yolov5(probe: Probe) -> Decoder | None:
     if (table := _table_in(probe)) is None or table.scores < 2:
         return None
-    classes, to_pixels = table.scores - 1, table.to_pixels
+    classes = table.scores - 1
 
     def decode(outputs: Outputs) -> Boxes:
         values = table.of(outputs)
-        values = values[values[:, 4] > probe.least_score]
-        joint = values[:, 4:5] * values[:, 5 : 5 + classes]
+        likely = values[values[:, 4] > probe.least_score]
+        joint = likely[:, 4:5] * likely[:, 5 : 5 + classes]
         places, kinds, scores = scores_over(joint, probe.least_score)
-        corners = corners_of(values[places, :4] * to_pixels)
+        corners = corners_of(likely[places, :4] * table.pixels_per_unit(values))
         return Boxes(suppressed(as_rows(corners, scores, kinds), 0.6))
 
     # YOLOv6, and YOLOX with its decoding inside, have one candidate in each cell.
@@ -229,8 +229,10 @@ def _maps_at(probe: Probe, stride: int) -> list[tuple[_Channels, int]]:
     assert probe.size
     grid = tuple(math.ceil(side / stride) for side in reversed(probe.size))
     maps = probe.with_axes(4)
-    # All have one layout, which a single map of 80 x 80 x 80 would not show.
-    is_last = not all(_has_sides_of(probe.size, values.shape[2:]) for values in maps.values())
+    # The commoner layout counts, as 80 x 80 x 80 fits both, and a list of keypoints neither.
+    fit_first = sum(_has_sides_of(probe.size, values.shape[2:]) for values in maps.values())
+    fit_last = sum(_has_sides_of(probe.size, values.shape[1:3]) for values in maps.values())
+    is_last = fit_last > fit_first
     return [
         (_Channels(name, is_last, slice(None)), values.shape[-1 if is_last else 1])
         for name, values in maps.items()

@@ -14,6 +14,7 @@ from calibprep.evaluation.probe import Probe
 from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, UsageError, warning
 from calibprep.runtimes.runner import Feed, Outputs, described
+from calibprep.system.arrays import Shape
 from calibprep.system.user_code import UserFunction, load_function, user_function
 
 OWN_TASK = "custom"
@@ -65,13 +66,15 @@ def interpretation_of(
     if decode is not None:
         return replace(undecoded, task=OWN_TASK, decode=_UserDecoder(decode_function(decode)))
     truth = batches.truth
+    samples = [each for outputs in probed for each in samples_of(outputs, batches.batch_size)]
     probe = Probe(
-        _stacked([each for outputs in probed for each in samples_of(outputs, batches.batch_size)]),
+        _stacked(samples),
         undecoded.size,
         model.metadata,
         kinds,
         len(truth.classes) if truth and truth.kind in ("folders", "list") else 0,
         least_score,
+        _unbatched(samples),
     )
     with np.errstate(all="ignore"):
         found = (task, tasks.stated(task, probe, str(model))) if task else tasks.recognised(probe)
@@ -143,6 +146,15 @@ def _stacked(samples: list[Outputs]) -> dict[str, Any]:
         samples = [max(samples, key=lambda each: sum(each[name].size for name in names))]
     arrays = {name: [np.atleast_1d(_finite(each[name])) for each in samples] for name in names}
     return {name: np.concatenate(parts) for name, parts in arrays.items()}
+
+
+def _unbatched(samples: list[Outputs]) -> dict[str, Shape]:
+    return {
+        name: values.shape
+        for outputs in samples
+        for name, values in outputs.items()
+        if _is_numeric(values) and values.shape[:1] != (1,)
+    }
 
 
 def _is_numeric(values: Any) -> bool:

@@ -8,15 +8,20 @@ from operator import eq
 from pathlib import PurePosixPath
 from typing import Any
 
+from calibprep.decoding import open_picture
+from calibprep.decoding.picture import Settings
 from calibprep.evaluation.batches import Batches
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.problems import DataError, UsageError, warning
 from calibprep.problems.wording import counted, some
+from calibprep.sampling.regions import Size, upright_edges
 from calibprep.sources import open_sources
-from calibprep.sources.source import Narrowing, Source
+from calibprep.sources.source import AnnotatedObject, Box, Narrowing, Source
 from calibprep.system.files import checksum
 
-_KINDS = "Labels come from COCO files, YOLO labels, class folders and lists with a label column."
+LABEL_FORMS = (
+    "Labels come from COCO files, YOLO labels, class folders and lists with a label column."
+)
 _FETCHED_AT_ONCE = 256
 
 
@@ -31,7 +36,7 @@ def with_labels_from(batches: Batches, given: Any, split: str | None) -> Batches
     with source.resources:
         if source.truth is None:
             unused = (str(note) for note in source.warnings if note.code == "annotations-unused")
-            raise UsageError("--labels has no labels", next(unused, _KINDS))
+            raise UsageError("--labels has no labels", next(unused, LABEL_FORMS))
         photos = {origin.source: origin.source_hash for origin in batches.origins}
         namesakes = _namesakes(photos, source.names)
         names = _with_the_same_bytes(photos, namesakes, source)
@@ -57,9 +62,12 @@ def _labelled(batches: Batches, source: Source, names: dict[str, str]) -> Batche
     if source.truth is None:
         return batches
     objects, labels, problems = {}, {}, list(batches.problems)
-    for name in dict.fromkeys(names.values()):
+    sizes = {names[each.source]: each.size for each in batches.origins if each.source in names}
+    for name, size in sizes.items():
         try:
             objects[name], labels[name] = source.truth.objects(name), source.truth.label(name)
+            if size and (found := objects[name]) and _is_sideways(found[0].box, size):
+                objects[name] = _turned_upright(found, _bytes_of(source, name))
         except DataError as cause:
             message = f"{cause.problem.message}, so {name} is not scored"
             problems.append(replace(cause.problem, severity="warning", message=message))
@@ -74,6 +82,27 @@ def _labelled(batches: Batches, source: Source, names: dict[str, str]) -> Batche
         truth=source.truth._replace(objects=objects.get, label=labels.get) if known else None,
         problems=problems,
     )
+
+
+def _is_sideways(box: Box, photo: Size) -> bool:
+    """Whether it was drawn on a landscape picture and the photo is a portrait, or the reverse."""
+    width, height = box.frame or photo
+    return (width - height) * (photo[0] - photo[1]) < 0
+
+
+def _turned_upright(objects: Sequence[AnnotatedObject], photo: bytes) -> Sequence[AnnotatedObject]:
+    """Some labelling tools ignore the EXIF tag by which the photo has been turned."""
+    turned = []
+    try:
+        picture = open_picture(photo, Settings())
+        size = picture.upright_size
+        for each in objects:
+            left, top, right, bottom = upright_edges(each.box, size, picture.orientation)
+            box = Box(left, top, right - left, bottom - top, each.box.label, size)
+            turned.append(each._replace(box=box))
+    except DataError:  # there is no such tag, and the scoring says that they do not fit
+        return objects
+    return turned
 
 
 def _namesakes(photos: Iterable[str], names: Sequence[str]) -> dict[str, list[str]]:
@@ -113,19 +142,19 @@ def _with_the_same_bytes(
             break
         if source.prefetch and at % _FETCHED_AT_ONCE == 0:
             source.prefetch(waiting[at : at + _FETCHED_AT_ONCE])
-        if (found := _hash_of(source, name)) in missing:
+        if (found := checksum(_bytes_of(source, name))) in missing:
             missing.remove(found)
             name_of[found] = name
     return {photo: name_of[found] for photo, found in hashes.items() if found in name_of}
 
 
-def _hash_of(source: Source, name: str) -> str:
+def _bytes_of(source: Source, name: str) -> bytes:
     """Empty for a file that cannot be read, whose sample is then reported as not found."""
     try:
         stream, size = source.open(name)
         with stream:
-            return checksum(stream.read(min(size, MAX_FILE_BYTES)))
+            return stream.read(min(size, MAX_FILE_BYTES))
     except MemoryError:
         raise
     except Exception:  # archives and servers raise their own kinds
-        return ""
+        return b""

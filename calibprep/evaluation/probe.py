@@ -9,14 +9,14 @@ import numpy as np
 from calibprep.evaluation.answers import Answer, ClassNames, names_in
 from calibprep.evaluation.output_kinds import Kind
 from calibprep.runtimes.runner import Outputs
-from calibprep.system.arrays import Array
+from calibprep.system.arrays import Array, Shape
 
 
 @dataclass(frozen=True)
 class Probe:
     """The float model's outputs for a few samples, and what else is known of it.
 
-    How outputs are read (as logits or probabilities, pixels or shares) is settled here, once.
+    How outputs are read, such as logits or probabilities, is settled here, once.
     The INT8 model's are then read in the same way, whatever they hold.
     """
 
@@ -26,14 +26,20 @@ class Probe:
     kinds: Mapping[str, Kind] = field(default_factory=dict)
     labelled_classes: int = 0  # how many classes the data set has, if each photo has one label
     least_score: float = 0.001  # of the boxes that are wanted
+    # One sample's shape, of the outputs that do not begin with a batch axis, such as T x 1 x C.
+    unbatched: Mapping[str, Shape] = field(default_factory=dict)
 
     @property
     def names(self) -> ClassNames:
         return names_in(self.metadata)
 
+    @property
+    def batched(self) -> dict[str, Array]:
+        return {name: v for name, v in self.outputs.items() if name not in self.unbatched}
+
     def with_axes(self, count: int) -> dict[str, Array]:
         """The outputs that have so many axes, the samples' included, and are not empty."""
-        return {name: v for name, v in self.outputs.items() if v.ndim == count and v.size}
+        return {name: v for name, v in self.batched.items() if v.ndim == count and v.size}
 
 
 class Decoder(NamedTuple):

@@ -127,7 +127,8 @@ class _Sums:
             self._agreed += int((reference.argmax(axis=1) == candidate.argmax(axis=1)).sum())
         if self._kind == "embedding":
             lengths = np.linalg.norm(reference, axis=1) * np.linalg.norm(candidate, axis=1)
-            self._cosines += float(np.nansum((reference * candidate).sum(axis=1) / lengths))
+            cosines = (reference * candidate).sum(axis=1) / lengths
+            self._cosines += float(cosines[np.isfinite(cosines)].sum())
 
     def figures(self) -> OutputFigures:
         if self._kind == "selection" or not self._rows:

@@ -24,7 +24,7 @@ def _vectors_in(probe: Probe) -> dict[str, Array]:
     """The outputs that are one row of numbers for each sample."""
     return {
         name: values.reshape(len(values), -1)
-        for name, values in probe.outputs.items()
+        for name, values in probe.batched.items()
         if values.dtype.kind == "f" and 1 < math.prod(values.shape[1:]) == max(values.shape[1:])
     }
 
@@ -218,4 +218,5 @@ def stated(task: str, probe: Probe, model: str) -> Decoder:
 
 def shapes_of(probe: Probe) -> str:
     shapes = {name: (1, *values.shape[1:]) for name, values in probe.outputs.items()}
+    shapes |= probe.unbatched
     return some([f"{name} ({dimensions(shape)})" for name, shape in shapes.items()]) or "no arrays"

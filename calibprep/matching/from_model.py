@@ -67,7 +67,11 @@ def rank_recipes(
     count = DEFAULT_COUNT if count is None else whole_number("--count", count, 2, MOST_COUNT)
     search = _Search(load_model(model), source, size, count, progress)
     search.interpret(task, decode)
-    metric, candidates = search.by_labels() or (None, search.by_consistency())
+    metric = None
+    if labelled := search.by_labels():
+        metric, candidates = labelled
+    else:
+        candidates = search.by_consistency()
     batches = search.trial(search.start).batches
     ranking = Ranking(
         "nothing", candidates, search.meaning.task, batches.samples, metric, batches.problems
@@ -209,7 +213,7 @@ class _Search:
     def _answers_in_photos(self, recipe: Recipe) -> Iterator[tuple[Origin, Answer]]:
         """With boxes in the photo's own pixels, so that those of two fits can be paired."""
         trial = self.trial(recipe)
-        answers = trial.answers(self.meaning, values_of(recipe), self._count)
+        answers = trial.answers(self.meaning, values_of(recipe), trial.batches.samples)
         for origin, answer in zip(trial.batches.origins, answers, strict=True):
             assert origin.size
             if isinstance(answer, Boxes):

@@ -11,6 +11,7 @@ import pytest
 from colours import COLOURS, FLAGS, RECIPE, changed, with_metadata
 from drawing import codes, onnx_model
 from networks import random_weights
+from PIL import Image
 
 import calibprep as cp
 from calibprep.evaluation.answers import ClassNames
@@ -114,6 +115,42 @@ def test_classes_are_matched_by_name_or_else_by_order(detector, ids, names, how)
     result = cp.compare(detector, detector, colours.coco("coco", 9, ids), recipe=RECIPE)
     assert result.labelled.float == pytest.approx(100)
     assert f"The model's classes are matched to the labels {how}." in result.notes
+
+
+def test_boxes_follow_a_photo_that_its_exif_tag_turns(detector):
+    for path in colours.coco("coco", 9).glob("images/*.jpg"):
+        with Image.open(path) as photo:
+            exif = photo.getexif()
+            exif[0x0112] = 5 + int(path.stem) % 4
+            photo.copy().save(path, exif=exif, quality=95)
+    cp.build("coco", "set", RECIPE)
+    for data, options in [("coco", {"recipe": RECIPE}), ("set", {"labels": "coco"})]:
+        labelled = cp.compare(detector, detector, data, **options).labelled
+        assert (labelled.samples, labelled.float) == (9, pytest.approx(100))
+
+
+def test_boxes_in_shares_of_the_input_are_the_same_boxes(detector, coco):
+    def as_in_a_tflite_export(out, number):
+        out[:, :4] /= 64
+        return out
+
+    result = cp.compare(detector, changed(detector, as_in_a_tflite_export), coco, recipe=RECIPE)
+    assert (result.verdict, result.agreement, result.labelled.loss) == ("sound", 1, 0)
+
+
+def test_labels_that_were_asked_for_are_never_dropped_in_silence(classifier, coco):
+    cp.build(coco, "set", RECIPE)
+    for model in (classifier, undecodable("other.onnx")):
+        assert "labels-unused" in codes(cp.compare(model, model, "set", labels=coco).problems)
+        assert "labels-unused" not in codes(cp.compare(model, model, coco, recipe=RECIPE).problems)
+
+
+def test_the_steps_of_a_text_are_not_taken_for_samples_of_a_classifier(coco):
+    nodes = [("Reshape", ["images", "shape"], "steps", {}), ("MatMul", ["steps", "w"], "out", {})]
+    weights = {"shape": np.int64([16, 1, 768]), **random_weights(w=(768, 37))}
+    model = onnx_model("float.onnx", {"images": [1, 3, 64, 64]}, nodes, weights)
+    result = cp.compare(model, model, coco, recipe=RECIPE)
+    assert result.task is None and "gives out (16x1x37)" in " ".join(result.notes)
 
 
 def test_a_parent_category_before_the_classes_is_passed_over(detector):
@@ -242,7 +279,8 @@ def test_a_detector_that_gives_anything_is_broken(detector, coco, size):
     random = np.random.default_rng(0)
     second = changed(detector, lambda out, _: size * random.uniform(-1, 1, out.shape).astype("f4"))
     result = cp.compare(detector, second, coco, recipe=RECIPE, report="page.html")
-    assert (result.verdict, result.agreement, result.labelled.int8) == ("broken", 0, 0)
+    assert (result.verdict, result.agreement) == ("broken", 0)
+    assert result.labelled.int8 < 0.01  # of 100: a random box can hit an object
 
 
 def test_a_verdict_that_the_headline_does_not_explain_gets_its_reason(detector, coco):

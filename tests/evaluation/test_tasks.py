@@ -95,6 +95,7 @@ DETECTORS = [
         ("yolov8-heads", heads(form), {})
         for form in "apart,joined,with sums,channels last,with coefficients,distances".split(",")
     ],
+    ("yolov8-heads", heads("joined") | {"keypoints": noise(1, 17, 3, CELLS)}, {}),
     ("yolov5", {"o": with_objectness(PIXELS, CENTRED)}, {}),
     ("yolov5", {"o": with_objectness(PIXELS / (SIZE * 2), SHARES)}, {}),
     ("yolov5", {"o": with_objectness(PIXELS[:CELLS], CENTRED)}, {}),

@@ -57,6 +57,20 @@ def test_labels_settle_the_order_of_channels_and_try_each_fit(cli):
     assert not any(each["tied"] for each in others if each["recipe"]["channels"] == "bgr")
 
 
+def test_a_count_under_the_batch_size_takes_one_batch(cli):
+    model = onnx.load("m.onnx")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
+    model.graph.output[0].ClearField("type")
+    onnx.save(model, "m.onnx")
+    assert cli("match m.onnx classes --count 2 --json").json["samples"] == 4
+
+
+def test_the_next_step_is_named_and_a_recipe_may_be_written_again(cli):
+    assert "Next: add -o recipe.json" in cli("match m.onnx classes --count 6").out
+    for _ in range(2):
+        assert "--recipe" in cli("match m.onnx classes --count 6 -o classes/recipe.json").out
+
+
 def test_metadata_comes_first(cli):
     model = onnx.load("m.onnx")
     onnx.helper.set_model_props(model, {"author": "Ultralytics", "task": "classify"})
@@ -83,12 +97,15 @@ def test_one_scene_shows_nothing(cli):
         ("m.onnx photos --size 64", "the model's is 32x32"),
         ("m.onnx photos --task embedding", "match PHOTO TENSOR"),
         ("m.onnx photos -o m.onnx", "never changed"),
+        ("m.onnx photos -o photos/0.png", "never changed"),
+        ("m.pt photos", "ONNX"),
         ("free.onnx photos", "Give --size"),
         ("free.onnx photos --size 16", "--decode"),
     ],
 )
 def test_a_mistaken_call_says_why(cli, arguments, words):
     onnx_model("free.onnx", {"images": [1, 3, "height", "width"]})
+    Path("m.pt").write_text("weights")
     assert words in cli("match", arguments, status=2).err
 
 
