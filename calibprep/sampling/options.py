@@ -149,7 +149,10 @@ class Options(_Choice):
         self.reshuffled |= any(self._favours_others_than(content) for content in sets)
 
     def _favours_others_than(self, content: manifest.Manifest) -> bool:
+        """In the shuffled order that these options have too."""
         theirs = content.choice
+        if "first" in (theirs.get("select"), self.select) or content.seed != self.seed:
+            return False
         return any(theirs[name] != getattr(self, name) for name in _FAVOURING if name in theirs)
 
     @property

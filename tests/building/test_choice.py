@@ -257,3 +257,11 @@ def test_like_finds_the_frames_of_a_renamed_video():
     cp.build("clip.mp4", "theirs", SMALL, count=3)
     cp.build(Path("clip.mp4").rename("other.mp4"), "ours", like="theirs")
     assert data_of("ours") == data_of("theirs")
+
+
+@pytest.mark.parametrize("theirs", [{"select": "first"}, {"seed": 5, "exclude": "000.jpg"}])
+def test_excluding_a_set_of_another_order_keeps_ours(photos, theirs):
+    cp.build(photos, "first", SMALL, count=3, **theirs)
+    cp.build(photos, "all", SMALL)
+    cp.build(photos, "held", SMALL, exclude="first")
+    assert sources_of("held") == [n for n in sources_of("all") if n not in sources_of("first")]
