@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -30,12 +30,15 @@ class UserFunction:
     @contextmanager
     def _in_own_folder(self) -> Iterator[None]:
         ours = os.getcwd()
-        if self._folder:
+        if self._folder and os.path.isdir(self._folder):
             os.chdir(self._folder)
         try:
             yield
         finally:
-            if (theirs := os.getcwd()) != ours:
+            theirs = None
+            with suppress(FileNotFoundError):  # it has removed the folder that it worked in
+                theirs = os.getcwd()
+            if theirs != ours:
                 self._folder = theirs
                 os.chdir(ours)
 

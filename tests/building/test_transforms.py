@@ -210,3 +210,17 @@ def test_a_transform_that_changes_folder_loses_no_photo_and_moves_no_set():
     result = cp.build("in", "set", wandering, workers=3)
     assert (result.count, result.skipped) == (24, [])
     assert cp.validate("set").ok and not any(elsewhere.iterdir())
+
+
+@pytest.mark.posix
+def test_a_transform_may_work_in_a_folder_that_it_removes(photos):
+    here = Path.cwd()
+
+    def tidy(image):
+        Path("scratch").mkdir()
+        os.chdir("scratch")
+        (here / "scratch").rmdir()
+        return prepare(image)
+
+    assert cp.build(photos, "set", tidy, count=3).count == 3
+    assert Path.cwd() == here
