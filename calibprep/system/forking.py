@@ -31,8 +31,9 @@ def forked_results(
         with _ctrl_c_put_off():
             for _ in range(workers):
                 ours, theirs = get_context("fork").Pipe()
+                # A daemon, or the exit would wait for it if a second Ctrl-C cut the clean-up short.
                 process = get_context("fork").Process(
-                    target=_serve, args=(jobs, theirs, os.getpid())
+                    target=_serve, args=(jobs, theirs, os.getpid()), daemon=True
                 )
                 process.start()
                 processes[ours] = process

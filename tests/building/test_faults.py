@@ -433,3 +433,11 @@ def test_a_thread_that_cannot_start_is_no_traceback(photos, old, cli, monkeypatc
     monkeypatch.setattr(Steps, "fit_picture", lambda *_: time.sleep(0.05))  # so that one is too few
     outcome = cli("build", photos, "-o out/set --force --size 8 --workers 4", status=1)
     assert "Lower --workers" in outcome.err and contents("out/set") == old
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
+def test_workers_that_were_not_cleaned_up_do_not_hold_the_exit():
+    program = "from calibprep.system.forking import forked_results as f\n"
+    program += "left_open = f([int], 2, 1)\nprint(*left_open.__enter__())"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout) == (0, b"0\n")
