@@ -96,5 +96,6 @@ def _is_meant_as_cache(path: StrPath, tensorrt: object, against: object) -> bool
     So does a model's suffix, as a cache's reader says where the model belongs.
     """
     path = checked_path("the set", path)
-    is_named_so = path.suffix.lower() in (".cache", ".table", ".onnx") and os.path.isfile(path)
+    suffixes = ".cache", ".table", ".onnx", ".tflite"
+    is_named_so = path.suffix.lower() in suffixes and os.path.isfile(path)
     return is_named_so or is_cache(path) or tensorrt is not None or against is not None

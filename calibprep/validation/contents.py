@@ -26,6 +26,7 @@ Watcher = Callable[[Place, Array], object]  # is shown each image, channels last
 _Stored = tuple[Place, Array, str | None]  # with its layout
 _MOST_WORKERS = 4
 _LEAST_SIDE = 8  # of a photo. Anything smaller is readings or matrices, unless the user says.
+_LEAST_SIDE_OF_A_STRIP = 16  # a line of text has more, and a window of a dozen sensors has not
 
 
 class _Reading(NamedTuple):
@@ -77,7 +78,9 @@ def _holds_photos(inventory: Inventory, expected: Expected | None) -> bool:
     """
     if inventory.dtype != "uint8" and not inventory.dtype.startswith("float"):
         return False
-    is_large_enough = min(inventory.size) >= _LEAST_SIDE
+    short, long = sorted(inventory.size)
+    is_strip = inventory.channels == 1 and long > 4 * short
+    is_large_enough = short >= (_LEAST_SIDE_OF_A_STRIP if is_strip else _LEAST_SIDE)
     if expected is None:
         return inventory.channels == 3 and is_large_enough
     is_said_to = inventory.recipe or inventory.is_picture or "scale" in expected.fields

@@ -128,3 +128,20 @@ def test_saved_outputs_are_sent_to_compare(cli, name, command):
 def test_a_stack_of_grey_images_is_still_told_how_to_get_values(cli):
     np.save("in.npy", [picture(seed, 20, 16)[..., 0] for seed in range(6)])
     assert "--channels gray" in cli("convert in.npy -o set --scale 1/255", status=2).err
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [
+        {"left": [1, 3, 16, 16], "right": [1, 3, 16, 16]},
+        {"pair": [1, 6, 16, 16]},
+        {"rgbd": [1, 16, 16, 4]},
+        {"y": ("uint8", [1, 16, 16, 1]), "uv": ("uint8", [1, 8, 8, 2])},
+        {"nv12": ("uint8", [1, 384])},
+    ],
+    ids=" ".join,
+)
+def test_a_model_that_no_recipe_feeds_is_sent_to_convert(photos, cli, inputs):
+    onnx_model("m.onnx", inputs)
+    printed = cli("build", photos, "-o set --model m.onnx --scale 1", status=2).err
+    assert "`calibprep convert`" in printed

@@ -252,7 +252,10 @@ def test_haze_is_not_blamed_on_a_mistake_that_narrows_nothing(originals):
     assert problem.code == "narrow-range" and "likely cause" not in problem.message
 
 
-@pytest.mark.parametrize("shape", [(64, 1, 1, 1), (64, 1, 1, 6), (64, 1, 128, 3), (64, 3, 1, 50)])
+@pytest.mark.parametrize(
+    "shape",
+    [(64, 1, 1, 1), (64, 1, 1, 6), (64, 1, 128, 3), (64, 3, 1, 50), (64, 128, 9), (9, 1, 12, 500)],
+)
 def test_sensor_readings_are_not_judged_as_photos(shape):
     readings = np.random.default_rng(0).random(shape, "f4")
     readings[5], readings[6] = 0, 40

@@ -423,3 +423,9 @@ def test_files_that_a_list_does_not_name_do_not_decide_its_size():
         stray.rename(Path("a", stray.name))
     faulty = {p.file for p in cp.validate("mine.txt").problems if p.severity == "error"}
     assert faulty == {"a/2.png", "a/3.png", "a/4.png"}
+
+
+def test_a_tflite_file_is_called_a_model():
+    Path("m.tflite").write_bytes(b"\x1c\0\0\0TFL3" + bytes(40))
+    (problem,) = cp.validate("m.tflite").problems
+    assert "is a model" in problem.message and "--model" in problem.hint
