@@ -1,6 +1,7 @@
 """Puts finished samples together as a set. `build` and `convert` both end here."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from calibprep.problems import DataError, Problem, StrPath, checked_path, warnin
 from calibprep.recipes.doubts import doubts
 from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import channels_last
-from calibprep.sampling.frames import Likeness, Place, duplicate_warnings, grid_of
+from calibprep.sampling.frames import Likeness, grid_of
+from calibprep.sampling.regions import Region
 from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sets import manifest
 from calibprep.sets.publishing import check_space
@@ -136,8 +138,7 @@ class Assembly:
         entries, files = self._entries[:count], self._writer.finish(count, workers)
         warnings = self.warnings + self.spec.warnings + rules.count_warnings(self._tool, count)
         warnings += self._likeness.warnings()
-        places: list[Place] = [(entry.source, None) for entry in entries]
-        warnings += duplicate_warnings(places, [entry.checksum for entry in entries])
+        warnings += _equal_samples(entries)
         stored, constants = self.stored_recipe, self.spec.constants
         inputs = [manifest.NamedInput.of(c, constants.get(c.served.name)) for c in self._columns]
         content = manifest.Manifest(
@@ -176,6 +177,23 @@ class Assembly:
 def main_column(columns: list[Column]) -> Column:
     """The input that a result's shape and values are given for."""
     return max(columns, key=lambda c: (c.by_recipe, bool(c.stored.layout), c.stored.nbytes))
+
+
+def _equal_samples(entries: list[manifest.Image]) -> Iterator[Problem]:
+    first_with: dict[str, manifest.Image] = {}
+    for entry in entries:
+        if (first := first_with.setdefault(entry.checksum, entry)) is entry:
+            continue
+        if entry.region or first.region:  # the rest of both photos may differ
+            message = f"gives the same sample {_where(entry)} as {first.source} {_where(first)}"
+            yield warning("duplicate", entry.source, message)
+        else:
+            yield warning("duplicate", entry.source, f"equals {first.source}", "Keep one of them.")
+
+
+def _where(entry: manifest.Image) -> str:
+    box = entry.region
+    return f"in its region {Region(box.x, box.y, box.width, box.height)}" if box else "as a whole"
 
 
 def _as_stored(column: Column, array: Array) -> Array:

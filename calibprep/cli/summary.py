@@ -29,7 +29,7 @@ def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
     yield f"  files    {_files_in_words(result, content)}"
     if recipe:
         yield f"  canvas   {canvas_in_words(recipe)}"
-    batches = f"{result.count // content.batch_size:,} of {content.batch_size:,}"
+    batches = f"{result.count // content.batch_size:,}, each of {counted(content.batch_size, noun)}"
     if recipe or content.transform:
         batches += f": {values_in_words(recipe) if recipe else f'made by {content.transform}'}"
     yield f"  batches  {batches}"
@@ -97,7 +97,7 @@ def next_steps(result: BuildResult, content: Manifest, model: Model | None) -> l
         )
     path, lacks_values = str(result.path), content.recipe and not content.recipe.dtype
     values = f", recipe=calibprep.Recipe.load({path!r}, scale=SCALE)" if lacks_values else ""
-    return [
-        f"calibprep report {shell_path(result.path)} -o report.html",
-        f"# In Python: calibprep.BatchStream({path!r}{values})",
-    ]
+    steps = [f"calibprep report {shell_path(path)} -o report.html"]
+    if model and str(model).lower().endswith(".onnx") and not lacks_values:
+        steps.append(f"calibprep quantize {shell_path(str(model))} {shell_path(path)} -o int8.onnx")
+    return [*steps, f"# In Python: calibprep.BatchStream({path!r}{values})"]

@@ -21,6 +21,7 @@ class Result(NamedTuple):
 
     argument: str
     remark: str = ""
+    values: str = "--preset NAME"  # the options for a set of pixels
 
 
 SAVED_OUTPUTS = Result("OUTPUTS", "save its outputs for this set's samples in a folder, and")
@@ -34,7 +35,7 @@ def comparison(given: Handover, result: Result) -> Lines:
     candidate = result.argument.format(stem=Path(given.model or "MODEL").stem)
     words = ["calibprep compare", _model(given), shell_word(candidate), shell_path(given.folder)]
     if given.recipe and not given.recipe.dtype:
-        words.append("--preset NAME")
+        words.append(result.values)
     yield " ".join(filter(None, ["# To see what INT8 has lost,", result.remark, "run:"]))
     yield " ".join(words)
 

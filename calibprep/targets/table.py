@@ -75,6 +75,7 @@ TARGETS = {
         lines="stems",
         advised=100,
         values="uff-ssd",
+        result=commands.SAVED_OUTPUTS._replace(values="--scale 2/255 --mean 1"),
     ),
     "modelopt": Target(
         "NVIDIA ModelOpt",

@@ -317,3 +317,14 @@ def test_the_summary_folds_routine_skips_and_leaves_out_unwanted_classes(cli):
     assert "absent: dog" in cli("build d -o all --size 8 --boxes tight").out
     outcome = cli("build d -o json --size 8 --boxes tight --json")
     assert len(outcome.json["skipped"]) == 2 and len(outcome.err.splitlines()) == 1
+
+
+def test_equal_tiles_of_two_photos_are_named_and_no_photo_is_blamed():
+    shared = picture(0, 32, 32)
+    save(np.hstack([shared, picture(1, 32, 32)]), "in/a.png")
+    save(np.hstack([picture(2, 32, 32), shared]), "in/b.png")
+    recipe = cp.Recipe(width=32, height=32)
+    result = cp.build("in", "set", recipe, tiles=(32, 32), tile_overlap=0, select="first")
+    (problem,) = result.warnings
+    assert (problem.code, problem.file, problem.hint) == ("duplicate", "b.png", "")
+    assert "32x32 at 32,0 as a.png in its region 32x32 at 0,0" in problem.message

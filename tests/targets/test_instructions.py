@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import yaml
 from drawing import classifier, onnx_model
+from PIL import Image
 from prompt import words_of
 
 import calibprep as cp
@@ -276,3 +277,23 @@ def test_pulsar2_gets_the_shape_of_a_dynamic_model(printed):
     fixed = command(printed("pulsar2", inputs={"x": [1, 3, 16, 20]}), "pulsar2")
     free = command(printed("pulsar2", inputs={"x": ["n", 3, "h", "w"]}, folder="other"), "pulsar2")
     assert "--input_shapes" not in fixed and after(free, "--input_shapes") == ["x:1x3x16x20"]
+
+
+def test_the_comparison_for_the_uff_sample_has_its_values(photos, cli):
+    onnx_model("MODEL.onnx", {"x": [1, 3, 300, 300]}, [("GlobalAveragePool", ["x"], "out", {})])
+    *_, line = cli("build", photos, "-o set --for tensorrt-ppm --count 2 --json").json["next"]
+    Path("OUTPUTS").mkdir()
+    for number, path in enumerate(sorted(Path("set").glob("*.ppm"))):
+        values = np.asarray(Image.open(path)) * (2 / 255) - 1
+        np.save(f"OUTPUTS/{number}.npy", values.mean((0, 1)).astype("f4").reshape(1, 3, 1, 1))
+    assert cli(words_of(line)[1:], "--json").json["verdict"] == "sound"
+
+
+def test_a_set_for_a_model_ends_with_how_to_quantize(photos, cli):
+    layers = [("Conv", ["x", "w"], "out", {})]
+    onnx_model("m.onnx", {"x": [1, 3, 16, 20]}, layers, {"w": np.ones((2, 3, 3, 3), "f4")})
+    options = "--model m.onnx --json"
+    _, line, _ = cli("build", photos, "-o set --scale 1/255 --format npy", options).json["next"]
+    cli(words_of(line)[1:])
+    assert Path("int8.onnx").exists()
+    assert "quantize" not in cli("build", photos, "-o pixels", options).out
