@@ -1,7 +1,7 @@
 """`calibprep quantize` and `calibprep calibrate`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -35,6 +35,7 @@ _Model = Annotated[str, argument("MODEL.onnx", "The float model.")]
 _Data = Annotated[str, argument("DATA", "A calibration set, or any source of photos.")]
 _METHODS = "How ranges are found: squared-error (default), minmax, percentile or entropy."
 _VERSION = "The board's version, such as 8.5.2. Required."
+_OF_THE_VERDICT = ("int8-broken", "int8-doubtful")
 _BITS = "8 (default), or 7 for x86 processors without VNNI."
 
 
@@ -92,11 +93,10 @@ def quantize(
     if not json and not quiet:
         terminal.say(f"Wrote {written}", *_quantize_lines(result))
         if not result.trtexec:
-            files = f"{shell_word(model)} {shell_word(written)}"
-            terminal.say("To compare the two on more photos, with the same preprocessing, run:")
-            terminal.say(f"  calibprep compare {files} PHOTOS")
+            terminal.say("For a page with the photos on which they differ most, run:")
+            terminal.say(f"  {_compare_command([model, written, path], options, preprocessing)}")
     facts = {"sqnr_db": result.sqnr_db, "top1_agreement": result.top1_agreement}
-    return _finish(result, facts if json else None, strict)
+    return _finish(result, facts if json else None, strict, quiet)
 
 
 def calibrate(
@@ -130,7 +130,7 @@ def calibrate(
     if not json and not quiet:
         terminal.say(f"Wrote {written}, with {counted(len(result.scales), 'scale')}")
         terminal.say(*_calibrate_lines(result, loaded.files[1:]))
-    return _finish(result, {"simulated": True} if json else None, strict)
+    return _finish(result, {"simulated": True} if json else None, strict, quiet)
 
 
 def _run(
@@ -167,7 +167,7 @@ def _run(
         return None
 
 
-def _finish(result: "Figures", facts: dict[str, Any] | None, strict: bool) -> int:
+def _finish(result: "Figures", facts: dict[str, Any] | None, strict: bool, quiet: bool) -> int:
     """Print the JSON if there is any, and the warnings last, where they are seen."""
     has_failed = strict and bool(result.problems)
     if facts is not None:
@@ -175,8 +175,31 @@ def _finish(result: "Figures", facts: dict[str, Any] | None, strict: bool) -> in
         content["worst_layers"] = [drop._asdict() for drop in result.worst_layers]
         content["problems"] = result.problems
         terminal.say_json({"ok": not has_failed, **content})
-    terminal.note(*terminal.problem_lines(p for p in result.problems if p not in terminal.warned))
+    problems = [problem for problem in result.problems if problem not in terminal.warned]
+    if facts is None and not quiet:  # the verdict has been said, so only the advice is new
+        problems = [
+            replace(each, message=each.hint, hint="") if each.code in _OF_THE_VERDICT else each
+            for each in problems
+        ]
+    terminal.note(*terminal.problem_lines(problems))
     return 1 if has_failed else 0
+
+
+def _compare_command(files: list[str], options: QuantizeFlags, preprocessing: RecipeFlags) -> str:
+    """With the options that say how the data is prepared and decoded."""
+    from calibprep.sets.opening import glance_at
+
+    given = asdict(preprocessing) | {"task": options.task, "decode": options.decode}
+    seen = glance_at(files[-1])
+    if seen is None or seen.may_be_photos:  # beside a set, it was for --check
+        given["transform"] = options.transform
+    words = ["calibprep", "compare", *files]
+    for name, value in given.items():
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--no-{name}")
+        elif value is not None:
+            words += [f"--{name.replace('_', '-')}", value]
+    return " ".join(map(shell_word, [*words, "--report", "report.html"]))
 
 
 def _quantize_lines(result: "Quantized") -> Iterator[str]:

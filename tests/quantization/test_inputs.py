@@ -135,3 +135,10 @@ def test_the_validate_command_takes_a_cache(calib, cli):
     cp.calibrate(classifier("m.onnx"), calib, "cal.bin", tensorrt="8.6.2")
     cli("validate cal.bin --model m.onnx --tensorrt 8.6.2 --strict --against", calib)
     assert "cache-version" in cli("validate cal.bin --tensorrt 10.3.0", status=1).out
+
+
+@pytest.mark.parametrize("is_a_set", [True, False])
+def test_the_next_step_runs_as_it_is_printed(cli, calib, photos, is_a_set):
+    data = [calib] if is_a_set else [photos, "--scale 2/255 --mean 1 --pad-value 0 --no-draft"]
+    command = cli("quantize", classifier("m.onnx"), "-o q.onnx", *data).out.splitlines()[-1]
+    assert "report.html" in cli([word.strip("'\"") for word in command.split()[1:]]).out
