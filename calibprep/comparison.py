@@ -108,7 +108,8 @@ def compare(
     pairing = Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
     recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
-    remedy = "Check the recipe first." if recipe_check.problems else _REMEDY
+    is_clipped = any(problem.code == "input-clipped" for problem in pairing.problems)
+    remedy = "Check the recipe first." if recipe_check.problems or is_clipped else _REMEDY
     problems = [
         *batches.problems,
         *pairing.problems,

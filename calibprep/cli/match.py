@@ -70,7 +70,8 @@ def match(
     """
     if output and Path(output).resolve() in [Path(file).resolve() for file in files]:
         raise UsageError("is an input, which is never changed", "Give -o recipe.json.", output)
-    if files[0].lower().endswith((".onnx", ".tflite")) or os.path.isdir(files[-1]):
+    names_a_model = any(file.lower().endswith((".onnx", ".tflite")) for file in files)
+    if names_a_model or os.path.isdir(files[-1]):
         _refuse({"--against": against, "--tolerance": tolerance}, "a photo and its tensor")
         return _from_model(files[0], files[1:], output, size, count, decoding, json)
     for_model = {"--size": size, "--count": count, "--task": decoding.task}

@@ -177,7 +177,7 @@ def _likeness(canvases: Iterable[Array]) -> float:
         Image.fromarray(each).convert("L").resize((16, 16), Image.Resampling.BOX)
         for each in canvases
     ]
-    rows = np.array([np.ravel(each) for each in small], np.float64)
+    rows = np.array([np.asarray(each).ravel() for each in small], np.float64)
     rows -= rows.mean(axis=1, keepdims=True)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-9
     return float(np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]))

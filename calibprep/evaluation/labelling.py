@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from operator import eq
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -120,8 +119,9 @@ def _namesakes(photos: Iterable[str], names: Sequence[str]) -> dict[str, list[st
 
 def _likeness(one: str, other: str) -> int:
     """How many folders two names share, counted from the file upwards."""
-    ours, theirs = (name.split("/")[-2::-1] for name in (one, other))
-    return sum(takewhile(bool, map(eq, ours, theirs)))
+    ours, theirs = (reversed(name.split("/")[:-1]) for name in (one, other))
+    are_equal = (our == their for our, their in zip(ours, theirs, strict=False))
+    return len(list(takewhile(bool, are_equal)))
 
 
 def _is_plain(photo: str, namesakes: list[str]) -> bool:

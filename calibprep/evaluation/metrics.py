@@ -120,7 +120,7 @@ def _average_precision(ranking: _Ranking, weights: Array, objects: Array) -> Arr
 def _rankings(truth: Sequence[Array], found: Sequence[Array]) -> Iterator[_Ranking]:
     found = [_best_of_each_class(rows) for rows in found]
     objects, detections = np.concatenate(truth), np.concatenate(found)
-    object_photos, photos = (np.repeat(range(len(a)), [len(r) for r in a]) for a in (truth, found))
+    object_photos, photos = _photo_of_each_row(truth), _photo_of_each_row(found)
     parts = (slice(at, at + _PHOTOS_AT_ONCE) for at in range(0, len(truth), _PHOTOS_AT_ONCE))
     is_right, is_ignored = np.hstack([_matches(truth[part], found[part]) for part in parts])
     is_single, can_count = objects[:, 4] == 0, ~is_ignored.all(axis=1)
@@ -135,6 +135,10 @@ def _rankings(truth: Sequence[Array], found: Sequence[Array]) -> Iterator[_Ranki
             is_ignored[own[matched]].T,
             object_photos[is_single & (objects[:, 5] == kind)],
         )
+
+
+def _photo_of_each_row(tables: Sequence[Array]) -> Array:
+    return np.repeat(range(len(tables)), [len(rows) for rows in tables])
 
 
 def _best_of_each_class(rows: Array) -> Array:

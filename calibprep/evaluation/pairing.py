@@ -111,9 +111,8 @@ class Pairing:
             if name not in chosen and source not in chosen and (reading := best(name, source))
         ]
         for _, name, reading in sorted(pairs, key=lambda pair: pair[0], reverse=True):
-            if name not in chosen and all(
-                each.source != reading.source for each in chosen.values()
-            ):
+            is_taken = any(each.source == reading.source for each in chosen.values())
+            if name not in chosen and not is_taken:
                 chosen[name] = reading
         if missing := [repr(name) for name in reference if name not in chosen]:
             message = (
@@ -127,7 +126,8 @@ class Pairing:
         return {name: _with_fitted_scale(chosen[name], name, probes) for name in reference}
 
     def _read(self, name: str, reading: _Reading, results: Results, first: Results) -> Any:
-        (batch, references, candidates), (_, first_references, first_candidates) = results, first
+        batch, references, candidates = results
+        _, first_references, first_candidates = first
         reference, given = references[name], candidates.get(reading.source)
         values = reading.arranged(given, reference)
         must_keep_form = (
@@ -135,6 +135,9 @@ class Pairing:
         )
         has_changed = must_keep_form and form_of(given) != form_of(first_candidates[reading.source])
         if values is None or has_changed:
+            if given is not None:  # the other outputs would only hide it
+                candidates = {reading.source: given}
+                first_candidates = {reading.source: first_candidates[reading.source]}
             message = (
                 f"gives {described(candidates)} for {batch.origins[0]}, "
                 f"but {described(first_candidates)} for the first sample"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from operator import eq
 from typing import NamedTuple
 
 import numpy as np
@@ -81,22 +82,25 @@ class Scoring:
         ]
         if not rows:
             return None
-        wanted, *values = zip(*rows, strict=True)
-        if isinstance(values[0][0], str):
-            metric, wanted = "exact text", tuple(essence(self._truth.classes[n]) for n in wanted)
-            is_related = not set(wanted).isdisjoint(values[0])
+        wanted, reference, candidate = map(list, zip(*rows, strict=True))
+        match = None
+        if isinstance(reference[0], str):
+            wanted = [essence(self._truth.classes[label]) for label in wanted]
+            is_related = not set(wanted).isdisjoint(reference)
         else:
-            found = [[value] for value in values[0]]
-            match = self._best_match(found, [{label} for label in wanted])
-            metric, is_related = "top-1", self._folders_are_classes(match)
-            values = [tuple(map(match.ids.get, column)) for column in values]
+            match = self._best_match([[each] for each in reference], [{each} for each in wanted])
+            is_related = self._folders_are_classes(match)
+            reference = [match.ids.get(index) for index in reference]
+            candidate = [match.ids.get(index) for index in candidate]
         if self._truth.kind == "folders" and not is_related:  # such as day/ and night/
             self.notes.append("The folders do not fit the model's classes, so they are no labels.")
             return None
-        if metric == "top-1":
+        if match:
             self._adopt(match)
-        rights = ([a == b for a, b in zip(column, wanted, strict=True)] for column in values)
-        return share_right(metric, *rights)
+        metric = "top-1" if match else "exact text"
+        return share_right(
+            metric, list(map(eq, reference, wanted)), list(map(eq, candidate, wanted))
+        )
 
     def _folders_are_classes(self, match: ClassMatch) -> bool:
         count = len(self._truth.classes)
@@ -113,7 +117,8 @@ class Scoring:
         photos = list(self._with_objects(placed, places))
         truth = [objects for _, objects in photos]
         confident = [_confident_classes(each.reference) for each, _ in photos]
-        match = self._best_match(confident, [{order[int(k)] for k in o[:, 5]} for o in truth])
+        present = [{order[int(place)] for place in objects[:, 5]} for objects in truth]
+        match = self._best_match(confident, present)
         to_place = {index: places[class_id] for index, class_id in match.ids.items()}
         if match.how == _BY_NAME and (unknown := len(places) - len(set(to_place.values()))):
             self.notes.append(f"The score leaves out {counted(unknown, 'class')} the model lacks.")

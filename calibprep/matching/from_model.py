@@ -13,7 +13,7 @@ from calibprep.evaluation.interpretation import Interpretation, interpretation_o
 from calibprep.evaluation.metrics import Labelled
 from calibprep.evaluation.scoring import Scoring
 from calibprep.models.model import Model, load_model
-from calibprep.problems import Problem, StrPath, UsageError, whole_number
+from calibprep.problems import Problem, StrPath, UsageError, warning, whole_number
 from calibprep.recipes.fields import PartialRecipe
 from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, values_of
@@ -84,6 +84,10 @@ def rank_recipes(
         raise search.refusal()
     if metric:
         return replace(ranking, basis="labels")
+    if batches.truth and batches.truth.kind != "folders":  # which need not be classes at all
+        message = "its labels fit the model's answers under no recipe, so they are not used"
+        unused = warning("labels-unused", batches.name, message, "Check their classes.")
+        ranking = replace(ranking, problems=[*ranking.problems, unused])
     return replace(ranking, basis="consistency") if search.has_evidence else ranking
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import colorsys
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -178,7 +179,7 @@ def _caption_area(corners: Array, caption: str, most_right: int) -> Array:
 
 def _coloured(classes: Array) -> Image.Image:
     """Each class has the same colour in every drawing, and the background has none."""
-    step = -(-max(classes.shape) // _SIDE)
+    step = math.ceil(max(classes.shape) / _SIDE)
     classes = classes[::step, ::step]
     present, places = np.unique(classes, return_inverse=True)
     hues = (present * 0.618 + 0.27) % 1  # the golden ratio keeps neighbours apart

@@ -71,6 +71,13 @@ def test_the_next_step_is_named_and_a_recipe_may_be_written_again(cli):
         assert "--recipe" in cli("match m.onnx classes --count 6 -o classes/recipe.json").out
 
 
+def test_labels_of_other_classes_are_said_to_be_unused(cli):
+    Path("list.txt").write_text("".join(f"photos/{number}.png 50\n" for number in range(24)))
+    found = cli("match m.onnx list.txt --json").json
+    assert found["basis"] == "consistency"
+    assert [each["code"] for each in found["problems"]] == ["labels-unused"]
+
+
 def test_metadata_comes_first(cli):
     model = onnx.load("m.onnx")
     onnx.helper.set_model_props(model, {"author": "Ultralytics", "task": "classify"})
@@ -99,6 +106,7 @@ def test_one_scene_shows_nothing(cli):
         ("m.onnx photos -o m.onnx", "never changed"),
         ("m.onnx photos -o photos/0.png", "never changed"),
         ("m.pt photos", "ONNX"),
+        ("photos m.onnx", "no such model file"),
         ("free.onnx photos", "Give --size"),
         ("free.onnx photos --size 16", "--decode"),
     ],
