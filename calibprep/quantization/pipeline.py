@@ -100,7 +100,9 @@ def run(
     refuse_plugins(model.float_graph(), model)
     data = _opened(model, source, output, options)
     with onnx_runtime.running(model):
-        judge = Judge(model, data.check, options.task, options.decode)
+        # A cache is judged on the check's samples only once, unless the search uses them too.
+        is_reused = not scheme.is_cache or _tuning_batches(data) is data.check
+        judge = Judge(model, data.check, options.task, options.decode, keep=is_reused)
         trial, advice, recipe_check = _searched(model, data, judge, scheme, options, output)
         quantizer, in_float, judgement = trial
         quantized, int8_layers = quantizer.quantized(in_float), quantizer.int8_layers(in_float)
@@ -162,9 +164,9 @@ def _searched(
     options: QuantizeOptions,
     output: Path,
 ) -> tuple[Trial, str, RecipeCheck]:
-    """The search runs on the calibration's samples, so that those of the check stay unseen."""
-    batches, tuner = data.calibration.at_most(_TUNING_SAMPLES), judge
-    if not data.is_checked_on_the_set or batches.origins != data.check.origins:
+    """The chosen float layers, the advice, and whether the recipe is in doubt."""
+    batches, tuner = _tuning_batches(data), judge
+    if batches is not data.check:
         tuner = Judge(model, batches, options.task, options.decode, judge.reference)
     recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
     quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
@@ -173,6 +175,13 @@ def _searched(
     count = float_layers.checked_count(options.float_layers)
     trial, advice = float_layers.chosen(count, tuning, checking)
     return trial, "Check the recipe first." if recipe_check.problems else advice, recipe_check
+
+
+def _tuning_batches(data: CalibrationData) -> Batches:
+    """The search runs on the calibration's samples, so that those of the check stay unseen."""
+    batches = data.calibration.at_most(_TUNING_SAMPLES)
+    is_same = data.is_checked_on_the_set and batches.origins == data.check.origins
+    return data.check if is_same else batches
 
 
 def _inner_layer_problems(graph: Graph) -> list[Problem]:
