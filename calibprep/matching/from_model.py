@@ -30,7 +30,7 @@ _FITS: dict[str, dict[str, Any]] = {
     "stretch": {"fit": "stretch", "fill": 0, "crop_fraction": 1},
     "crop": {"fit": "crop", "fill": 0, "crop_fraction": 0.875},
 }
-_VALUES_WITH_EVERY_FIT = 3  # the best ones. A fit changes a score far less than the values do.
+_HOPELESS_SHARE = 0.5  # of the best score. Such values are tried with one fit only.
 _LEAST_BOX_SCORE = 0.01
 _PROBED_BATCHES = 2  # with each of the values
 
@@ -148,11 +148,17 @@ class _Search:
         if not self.meaning.task or self.trial(self.start).batches.truth is None:
             return None
         scores = self._scores([with_values(self.start, values) for values in self._values])
+        if not scores:
+            return None
+        leader = _best_first(scores)[0]
+        least = _HOPELESS_SHARE * scores[leader].float
+        hopeful = [recipe for recipe, labelled in scores.items() if labelled.float >= least]
+        scores |= self._scores([replace(leader, **fit) for fit in _FITS.values()])
         if not any(each.is_meaningful for each in scores.values()):
             return None
-        leaders = _best_first(scores)[:_VALUES_WITH_EVERY_FIT]
-        other_fits = [fields for fit, fields in _FITS.items() if fit != self.start.fit]
-        scores |= self._scores([replace(each, **fit) for each in leaders for fit in other_fits])
+        # A wrong fit can blur the order of the values, so they meet again under the best one.
+        best_fit = _FITS[_best_first(scores)[0].fit]
+        scores |= self._scores([replace(recipe, **best_fit) for recipe in hopeful])
         best, *others = _best_first(scores)
         candidates = [Candidate(best, scores[best].float)]
         for recipe in others:
