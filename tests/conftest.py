@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def data():
-    """Third-party photos, format files and a model: see docs/development.md."""
+    """Third-party photos, format files and a model: see docs/measurements.md."""
     if not os.environ.get("CALIBPREP_TEST_DATA"):
         pytest.skip("CALIBPREP_TEST_DATA is not set")
     return Path(os.environ["CALIBPREP_TEST_DATA"]).resolve()

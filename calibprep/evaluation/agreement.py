@@ -81,7 +81,7 @@ def _labels(reference: Label, candidate: Label, side: float) -> Tally:
 
 def _boxes(reference: Boxes, candidate: Boxes, side: float) -> Tally:
     wanted, found = (boxes.from_score(LEAST_SCORE).rows for boxes in (reference, candidate))
-    first, second, overlaps = _matched(wanted, found)
+    first, second, overlaps = matched(wanted, found)
     alone = [np.delete(rows, places, axis=0) for rows, places in ((wanted, first), (found, second))]
     # One entry for each object that either model sees, with 0 for the model that does not.
     wanted_scores = np.concatenate([wanted[first, 4], alone[0][:, 4], np.zeros(len(alone[1]))])
@@ -109,7 +109,7 @@ def _boxes(reference: Boxes, candidate: Boxes, side: float) -> Tally:
     return Tally(kept, missed, added, float(weights.sum()), harm, drift, by_class)
 
 
-def _matched(wanted: Array, found: Array) -> tuple[list[int], list[int], Array]:
+def matched(wanted: Array, found: Array) -> tuple[list[int], list[int], Array]:
     """The rows of each that show the same objects, and their IoU. Each box is used once."""
     first, second = np.nonzero(wanted[:, 5:] == found[:, 5])
     overlaps = iou(wanted[first], found[second])
@@ -131,7 +131,7 @@ def as_counted(reference: Answer, candidate: Answer) -> tuple[Answer, Answer]:
         return reference, candidate
     threshold = reference.confident
     wanted, found = (each.from_score(threshold - _SCORE_SLACK) for each in (reference, candidate))
-    first, second, _ = _matched(wanted.rows, found.rows)
+    first, second, _ = matched(wanted.rows, found.rows)
     is_wanted, is_found = wanted.rows[:, 4] >= threshold, found.rows[:, 4] >= threshold
     is_wanted[first] = is_found[second] = is_wanted[first] | is_found[second]
     return wanted._replace(rows=wanted.rows[is_wanted]), found._replace(rows=found.rows[is_found])

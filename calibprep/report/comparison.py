@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 from PIL import Image
 
-from calibprep.evaluation.agreement import percent
+from calibprep.evaluation.agreement import matched, percent
 from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label, Mask, Points
 from calibprep.evaluation.boxes import best_first, iou
 from calibprep.evaluation.judge import Example, Findings
@@ -29,7 +29,6 @@ _MOST_BOXES, _MOST_POINTS = 100, 500  # in one drawing
 _MOST_CAPTIONS = 12
 _LETTER_WIDTH, _LINE_HEIGHT = 8, 13
 _MOST_CHARACTERS = 1000
-_SAME_OBJECT_IOU = 0.5
 _MASK_OPACITY = 140
 
 
@@ -154,8 +153,8 @@ def _drawing(answer: Answer, other: Any, frame: _Frame, names: ClassNames) -> _D
 def _boxes(rows: Array, others: Array, frame: _Frame, names: ClassNames) -> list[_Box]:
     """Those that only this model has get their captions first, and are drawn on top."""
     rows = best_first(rows, _MOST_BOXES)
-    is_same = (iou(rows[:, None], others) >= _SAME_OBJECT_IOU) & (rows[:, 5:] == others[:, 5])
-    is_alone = ~is_same.any(axis=1)
+    is_alone = np.ones(len(rows), bool)
+    is_alone[matched(rows, others)[0]] = False
     boxes, taken = [], np.zeros((0, 4))
     for at in np.argsort(~is_alone, kind="stable"):
         corners = frame.zoom * rows[at, :4]

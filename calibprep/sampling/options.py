@@ -92,7 +92,7 @@ class Options(_Choice):
             self.count = whole_number("the count, unless it is 'all',", self.count, 1, MAX_COUNT)
         if self.most < self.batch_size:
             message = f"the count is {self.most:,}, less than one batch of {self.batch_size:,}"
-            raise UsageError(message, "Raise --count, or lower --batch-size.")
+            raise UsageError(message, "Raise --count, or use a smaller batch size.")
         self.seed = whole_number("the seed", self.seed, 0, 2**64 - 1)
         one_of("select", self.select, SELECTIONS)
         self.categories = [str(name) for name in as_list(self.categories)]
