@@ -119,7 +119,8 @@ def quantize(
         commands = trtexec.commands_for_qdq(output, shapes)
     else:
         with onnx_runtime.running(model):
-            here = judge.judge(onnx_runtime.Session(quantized), labelled=False)
+            if onnx_runtime.saturates():
+                here = judge.judge(onnx_runtime.Session(quantized), labelled=False)
             first = judge.batches[0].feed
             float_ms, int8_ms = onnx_runtime.milliseconds([model.graph.model, quantized], first)
     content = quantized.SerializeToString()

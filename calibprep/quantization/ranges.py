@@ -55,13 +55,16 @@ class Histogram:
             self.counts[-1] += found[2 * BINS :].sum()  # the top itself belongs to the last bin
 
     def joined(self, other: "Histogram") -> "Histogram":
-        """The larger top must be the smaller times a power of two. Then no count is split."""
-        low, high = min(self.span.low, other.span.low), max(self.span.high, other.span.high)
-        both = Histogram(low, high, max(self.top, other.top))
-        for part in (self, other):
-            bins = max(1, round(BINS * part.top / both.top))  # that it fills, on each side
-            both.counts[BINS - bins : BINS + bins] += part.counts.reshape(2 * bins, -1).sum(axis=1)
-        return both
+        """Adds the narrower of the two to the wider, and returns that.
+
+        The larger top must be the smaller times a power of two. Then no count is split.
+        """
+        narrow, wide = (other, self) if other.top <= self.top else (self, other)
+        wide.span = Range(min(self.span.low, other.span.low), max(self.span.high, other.span.high))
+        bins = max(1, round(BINS * narrow.top / wide.top))  # that it fills, on each side
+        merged = narrow.counts.reshape(2 * bins, -1).sum(axis=1) if bins < BINS else narrow.counts
+        wide.counts[BINS - bins : BINS + bins] += merged
+        return wide
 
     def magnitudes(self) -> Floats:
         """The counts without their signs, from zero upward."""

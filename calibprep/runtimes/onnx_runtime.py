@@ -5,9 +5,12 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from typing import Any
 
-from calibprep.models.graph import Graph, copy_of
+import numpy as np
+
+from calibprep.models.graph import Graph, copy_of, onnx
 from calibprep.problems import StrPath
 from calibprep.runtimes import runner
 from calibprep.runtimes.runner import Feed, Outputs, RuntimeFailure, calling
@@ -42,6 +45,8 @@ class Session:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
         options.intra_op_num_threads = threads or usable_cores()
+        if settings == UNSATURATED and not saturates():
+            settings = None  # the usual kernels are exact then, and faster
         # Several sessions take turns, and idle ones must not keep the cores busy.
         for key, value in {"session.intra_op.allow_spinning": "0", **(settings or {})}.items():
             options.add_session_config_entry(key, value)
@@ -71,6 +76,17 @@ class Session:
 
     def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
         return self(feed)
+
+
+@cache
+def saturates() -> bool:
+    """Whether this processor adds two 8-bit products in 16 bits, as x86 without VNNI does."""
+    feed: Feed = {"a": np.full((4, 4), 255, np.uint8), "b": np.full((4, 4), 127, np.int8)}
+    model = onnx().parser.parse_model(
+        """<ir_version: 7, opset_import: ["": 13]>
+        probe (uint8[4, 4] a, int8[4, 4] b) => (int32[4, 4] sums) { sums = MatMulInteger(a, b) }"""
+    )
+    return bool((Session(model, threads=1)(feed)["sums"] != 4 * 255 * 127).any())
 
 
 def unsaturated_session(graph: Graph) -> Session:
