@@ -2,10 +2,12 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from drawing import onnx_model
 from networks import IMAGES, kernels, random_weights, results, sqnr
 from onnx import helper
+from packaging.version import Version
 
 import calibprep as cp
 
@@ -47,7 +49,6 @@ def on_rows(kind, *others, **attributes):
         ([("AveragePool", ["a"], "b", WINDOW | {"dilations": [2, 2]})], []),
         ([("AveragePool", ["a"], "b", WINDOW | {"auto_pad": "SAME_LOWER"})], []),
         ([("MaxPool", ["a"], "b", WINDOW | {"dilations": [2, 2]})], []),
-        ([("Resize", ["a", "", "twice"], "b", {"mode": "cubic"})], []),
         ([("Resize", ["a", "", "twice"], "b", {"mode": "linear", "antialias": 1})], []),
         (
             [
@@ -62,6 +63,18 @@ def test_the_count_is_that_of_onnx_runtimes_own_kernels(calib, nodes, in_float):
     result = cp.quantize(between_two_layers(*nodes), calib, "q.onnx", float_layers=0)
     run = kernels("q.onnx")
     assert (result.float_layers, result.layers) == (in_float, sum(run[k] for k in INT8_KERNELS))
+    assert sqnr("m.onnx", "q.onnx", cp.BatchStream(calib)) > 28
+
+
+def test_a_cubic_resize_stays_in_float(calib):
+    model = between_two_layers(("Resize", ["a", "", "twice"], "b", {"mode": "cubic"}))
+    if Version(onnxruntime.__version__) < Version("1.22"):
+        # It moves the channels last for its 8-bit layers, and then refuses its own Resize.
+        with pytest.raises(cp.CalibprepError, match="'Cubic' mode only support"):
+            cp.quantize(model, calib, "q.onnx", float_layers=0)
+        return
+    result = cp.quantize(model, calib, "q.onnx", float_layers=0)
+    assert (result.float_layers, result.layers, kernels("q.onnx")["QLinearConv"]) == ([], 2, 2)
     assert sqnr("m.onnx", "q.onnx", cp.BatchStream(calib)) > 28
 
 
