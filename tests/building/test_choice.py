@@ -250,7 +250,7 @@ def test_like_finds_the_frames_of_a_renamed_video():
 
     with av.open("clip.mp4", "w") as file:
         track = file.add_stream("mpeg4", 25)
-        track.width, track.height = 96, 64
+        track.codec_context.width, track.codec_context.height = 96, 64
         for seed in range(8):
             file.mux(track.encode(av.VideoFrame.from_ndarray(picture(seed), "rgb24")))
         file.mux(track.encode())

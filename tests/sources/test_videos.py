@@ -17,8 +17,9 @@ def write_clip(path, container="mp4", codec="mpeg4", prepare=lambda track: None,
     Path(path).parent.mkdir(exist_ok=True)
     with av.open(str(path), "w", container) as file:
         track = file.add_stream(codec, Fraction(25))
-        track.width, track.height, track.bit_rate = 64, 48, 4_000_000
-        track.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder = track.codec_context
+        encoder.width, encoder.height, encoder.bit_rate = 64, 48, 4_000_000
+        encoder.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         prepare(track)
         for number in range(4):
             frame = av.VideoFrame.from_ndarray(picture(seed + number, 64, 48), "rgb24")

@@ -29,7 +29,7 @@ _HDR_CURVES = {16: "PQ", 18: "HLG"}  # by FFmpeg's numbers for transfer characte
 def open_videos(files: Source, resources: ExitStack) -> Source:
     """The frames of a source whose names are videos. A bad one among several is passed over."""
     av = require("av", "video", "reading a video")
-    if int(av.__version__.split(".")[0]) < OLDEST_AV:
+    if _major_version(av) < OLDEST_AV:
         message = f"PyAV {av.__version__} gives wrong colours, expected {OLDEST_AV} or newer"
         raise UsageError(message, f"Run `pip install 'av>={OLDEST_AV}'`.")
     if files.prefetch:
@@ -63,6 +63,10 @@ def open_videos(files: Source, resources: ExitStack) -> Source:
         source.names += [_frame_name(name, number) for number in range(video.length)]
         source.warnings += video.warnings
     return source
+
+
+def _major_version(av: Any) -> int:
+    return int(av.__version__.split(".")[0])
 
 
 def _frame_name(video: str, number: int) -> str:
@@ -112,10 +116,9 @@ class _Video:
                 kind = "mjpeg" if file.read(64).lstrip().startswith(_MOTION_JPEG) else None
                 file.seek(0)
                 options = {"format_whitelist": _CONTAINERS}
-                # A title or a camera's name may be in any encoding.
-                with self._av.open(
-                    file, "r", kind, options=options, metadata_errors="replace"
-                ) as container:
+                # A title may be in any encoding. PyAV 19 allows for that, and has no such option.
+                lenient = {"metadata_errors": "replace"} if _major_version(self._av) < 19 else {}
+                with self._av.open(file, "r", kind, options=options, **lenient) as container:
                     yield container, container.streams.video[0]
             except MemoryError:
                 raise
