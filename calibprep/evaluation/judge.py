@@ -290,7 +290,7 @@ class _Run:
             elif signal.is_stuck:
                 return "broken", ["INT8 gives the same outputs for every sample, unlike float."]
         elif decided == "cannot tell":
-            reason = "The answers are too few or too alike. Give more varied samples."
+            reason = "The answers are too few or too alike. Check the recipe, or vary the samples."
         elif decided != "sound" and agreement.looks_sound:
             reason = "The answers mostly match, but their scores or places differ too much."
         if labelled and labelled.is_meaningful:
