@@ -1,8 +1,7 @@
 """Times calibprep as a whole process, in turn with its peers, on any folder of JPEG photos.
 
 It needs Linux and opencv-python-headless, and prints Markdown. The other peers in bench/peers.py
-(libvips, mogrify) are timed with --more-peers. On two cores a run takes under eight minutes, once
-its inputs have been made.
+(libvips, mogrify) are timed with --more-peers. On two cores a run takes about 15 minutes.
 """
 
 import argparse
@@ -14,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import deque
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -62,6 +62,11 @@ class Bench:
     def build(self, source, options):
         return [*CALIBPREP, "build", source, "-o", self.output, *options.split()]
 
+    def keep_output(self, folder):
+        """The next run would delete it."""
+        shutil.rmtree(folder, ignore_errors=True)
+        self.output.rename(folder)
+
     def releases(self, words, **fields):
         """The same words for this checkout and for the baseline."""
         programs = {"calibprep": Program(words, **fields)}
@@ -79,9 +84,11 @@ class Bench:
     def time(self, work, programs, most_runs=sys.maxsize):
         """A row for each program, against the first."""
         results = {name: [] for name in programs}
+        turns = deque(programs)
         for _ in range(min(self.given.runs, most_runs)):
-            for name, program in programs.items():
-                results[name].append(self.run(program))
+            for name in turns:
+                results[name].append(self.run(programs[name]))
+            turns.rotate()  # a program's time depends on the memory that the one before has freed
         first = None
         for name, runs in results.items():
             times = [run.seconds for run in runs]
@@ -179,7 +186,7 @@ def large_inputs(bench):
     options = "--size 300 --keep-duplicates"
     sources = {"a COCO file of train2017's size": annotations, "1,000,000 files": folder}
     for work, source in sources.items():
-        bench.time(f"512 from {work}", bench.releases(bench.build(source, options)), most_runs=2)
+        bench.time(f"512 from {work}", bench.releases(bench.build(source, options)))
     options = "--size 192x256 --boxes aspect --category person --count 2000 --keep-duplicates"
     crops = Program(bench.build(annotations, options))
     bench.time("2,000 person crops from that COCO file", {"calibprep": crops}, most_runs=1)
@@ -190,29 +197,33 @@ def memory(bench):
     options = "--size 416 --scale 1/255 --format npy --batch-size 8"
     for count in (128, 1280):
         words = bench.build(source, f"{options} --count {count}")
-        bench.time(f"{count:,} photos to 416x416 float32", bench.releases(words), most_runs=1)
-    shutil.rmtree(kept, ignore_errors=True)
-    bench.output.rename(kept)
-    bench.time("streaming those 1,280", bench.releases([PYTHON, "-c", STREAM, kept]), most_runs=1)
+        bench.time(f"{count:,} photos to 416x416 float32", bench.releases(words))
+    bench.run(Program(words))
+    bench.keep_output(kept)
+    bench.time("streaming those 1,280", bench.releases([PYTHON, "-c", STREAM, kept]))
     convert = Program([*CALIBPREP, "convert", kept, "-o", bench.output, "--for", "modelopt"])
     bench.time("converting those 1,280 for ModelOpt", {"calibprep": convert}, most_runs=1)
     shutil.rmtree(kept)
 
 
 def compare(bench):
-    model, options = bench.given.detector, bench.given.detector_options.split()
-    if model is None:
-        return
-    int8, source = bench.work / f"{model.stem}-int8.onnx", bench.warmed("copies", 5000)
-    if not int8.exists():
-        bench.run(
-            Program([*CALIBPREP, "quantize", model, bench.given.photos, "-o", int8, *options])
-        )
-    ours = [*CALIBPREP, "compare", model, int8, source, *options, "--count"]
-    bare = Program([PYTHON, HELPERS / "inference.py", model, int8, 1000], times_itself=True)
-    programs = {"calibprep": Program([*ours, 1000]), "bare inference": bare}
-    bench.time(f"`compare`: {model.name}, 1,000 photos", programs, most_runs=1)
-    bench.time("`compare`: 5,000 photos", {"calibprep": Program([*ours, 5000])}, most_runs=1)
+    for model, options in bench.given.detector:
+        model, source = Path(model).resolve(), bench.warmed("copies", 5000)
+        int8, sample = bench.work / "int8.onnx", bench.work / "sample"
+        quantize = [*CALIBPREP, "quantize", model, bench.given.photos, "-o", int8]
+        bench.run(Program([*quantize, *options.split()]))
+        bench.run(Program(bench.build(source, f"{options} --format npy --count 1")))
+        bench.keep_output(sample)
+        ours = [*CALIBPREP, "compare", model, int8, source, *options.split(), "--count"]
+        bare = [PYTHON, HELPERS / "inference.py", model, int8, *sample.glob("*.npy"), 1000]
+        programs = {
+            "calibprep": Program([*ours, 1000]),
+            "bare inference": Program(bare, times_itself=True),
+        }
+        bench.time(f"`compare`: {model.stem}, 1,000 photos", programs, most_runs=1)
+    if bench.given.detector:  # one is enough to show how memory grows
+        many = {"calibprep": Program([*ours, 5000])}
+        bench.time(f"`compare`: {model.stem}, 5,000 photos", many, most_runs=1)
 
 
 def serial(bench):
@@ -240,11 +251,17 @@ def main():
     parser.add_argument("photos", type=path)
     parser.add_argument("--work", type=path, required=True, help="keeps the inputs, about 3 GB")
     parser.add_argument("--baseline", type=path, help="a checkout of an earlier release")
-    parser.add_argument("--detector", type=path, help="a float ONNX model, for `compare`")
-    parser.add_argument("--detector-options", default="", help="its recipe, as one quoted text")
+    parser.add_argument(
+        "--detector",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("MODEL", "OPTIONS"),
+        help="for `compare`: a float ONNX model, and its recipe as one quoted text. Repeatable.",
+    )
     parser.add_argument("--more-peers", nargs="+", default=[], help="libvips, mogrify or floor")
     parser.add_argument("--rows", nargs="+", choices=by_name, default=list(by_name))
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     bench = Bench(given)
