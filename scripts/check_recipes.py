@@ -150,12 +150,13 @@ def print_costs(names, data, hub, work):
         return found
 
     comparison.check_recipe = pipeline.check_recipe = timed
-    print("| Model | `quantize`, 48 photos | `compare`, 48 photos | `compare`, 120 photos |")
-    print("|---" * 4 + "|")
+    jobs = [(cp.quantize, 32), (cp.compare, 48), (cp.compare, 96)]  # each with its count
+    print(f"| Model | {' | '.join(f'`{job.__name__}`, {count}' for job, count in jobs)} |")
+    print("|---" * (len(jobs) + 1) + "|")
     for name in names:
         (model, recipe), int8 = opened(name, data, hub), work / "int8.onnx"
         photos, shares = data / MODELS[name][1] / "images", []
-        for job, count in ((cp.quantize, 48), (cp.compare, 48), (cp.compare, 120)):
+        for job, count in jobs:
             start = time.process_time()
             files = (photos, int8) if job is cp.quantize else (int8, photos)
             job(model, *files, recipe=recipe, count=count)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibprep.evaluation import consistency
+from calibprep.evaluation.answers import Boxes
 from calibprep.evaluation.consistency import SCALES, Trial, Views, in_order, is_wide
 from calibprep.evaluation.interpretation import Interpretation
 from calibprep.evaluation.judge import Judge
@@ -35,9 +36,11 @@ def check_recipe(judge: Judge, is_brief: bool = False) -> RecipeCheck:
     if not (batches.recipe and batches.recipe.scale and batches.image_input and meaning.task):
         return unchecked
     trial, given = Trial(batches, judge.reference), values_of(batches.recipe)
-    has_classes = consistency.has_classes(trial.answers(meaning, given, 1)[0])
-    if not has_classes or not trial.shows_many_scenes(_SCENES_SEEN):
+    (answer,) = trial.answers(meaning, given, 1)
+    if not consistency.has_classes(answer) or not trial.shows_many_scenes(_SCENES_SEEN):
         return unchecked
+    # A classifier answers much alike on all narrow scales, so a long check would find no more.
+    is_brief = is_brief or not isinstance(answer, Boxes)
     if (better := _better_values(trial, meaning, given, is_brief)) is None:
         return RecipeCheck([], [])
     message = (
