@@ -26,7 +26,7 @@ from calibprep.system.arrays import Array
 from calibprep.system.files import MIB
 from calibprep.system.workers import Workers, usable_cores
 
-_MOST_KEPT_BYTES = 200 * MIB
+_MOST_KEPT_BYTES = 96 * MIB  # enough for 32 samples of YOLOv8 at 640x640
 _MOST_WORST = 12
 _LEAST_SCORE_FOR_MAP = 0.001
 _LEAST_DRIFT = 1e-10
@@ -123,7 +123,7 @@ class Judgement(Findings):
 class Judge:
     """Holds one float model and its samples, against which any number of candidates are judged.
 
-    With `keep`, the float model's outputs and answers are kept for the next candidate.
+    With `keep`, the float model's outputs and answers are kept for the next candidate, if they fit.
     """
 
     def __init__(
@@ -139,13 +139,14 @@ class Judge:
         self._names = names_in(model.metadata)
         self._outputs: dict[int, Outputs] = {}  # by the batch's number
         self._answers: dict[int, list[Answer]] = {}
-        self._kept_bytes = 0
-        self._most_bytes = _MOST_KEPT_BYTES if keep else 0
+        probed_bytes = 0
         for number in range(min(len(batches), math.ceil(PROBED_SAMPLES / batches.batch_size))):
             batch = batches[number]
-            self._keep(number, _run(self.reference, batch))
-            if self._kept_bytes > MOST_PROBED_BYTES:
+            outputs = self._outputs[number] = _run(self.reference, batch)
+            probed_bytes += sum(getattr(values, "nbytes", 0) for values in outputs.values())
+            if probed_bytes > MOST_PROBED_BYTES:
                 break
+        self._keeps = keep and probed_bytes / len(self._outputs) * len(batches) <= _MOST_KEPT_BYTES
         least_score = _LEAST_SCORE_FOR_MAP if batches.truth else LEAST_SCORE
         probed = list(self._outputs.values())
         self.meaning = interpretation_of(
@@ -183,18 +184,14 @@ class Judge:
             with one_at_a_time:
                 if (outputs := self._outputs.get(number)) is None:
                     outputs = _run(self.reference, batch)
-                    if self._kept_bytes < self._most_bytes:
-                        self._keep(number, outputs)
+                    if self._keeps:
+                        self._outputs[number] = outputs
             return batch, outputs
 
         workers = Workers(min(2, usable_cores()))
         with workers.in_order(with_reference, enumerate(self.batches), ahead=2) as references:
             for batch, wanted in references:
                 yield batch, wanted, _run(candidate, batch)
-
-    def _keep(self, number: int, outputs: Outputs) -> None:
-        self._outputs[number] = outputs
-        self._kept_bytes += sum(getattr(values, "nbytes", 0) for values in outputs.values())
 
     def _decoded(self, outputs: Outputs, batch: Batch) -> list[Answer]:
         samples = samples_of(outputs, len(batch.origins))
