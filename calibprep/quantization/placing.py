@@ -181,6 +181,19 @@ def decoding_tensors(graph: Graph) -> set[str]:
     return graph.varying.keys() - used - {layer.output[0] for layer in layers}
 
 
+def sums_apart_from_layers(graph: Graph) -> set[str]:
+    """The results of sums that no layer gets in 8 bits, since a norm or the like lies between.
+
+    A transformer's residual sums are such. They hold its largest outliers, beside which all else
+    would be rounded to zero, and no float layer takes them with it.
+    """
+    inputs = (name for layer in graph.layers for name in graph.operands(layer))
+    passing_types = _BETWEEN_TYPES | ACTIVATION_TYPES
+    feeding = graph.upstream(inputs, lambda node: node.op_type in passing_types)
+    sums = (n for n in graph.nodes if n.op_type == "Add" and len(graph.operands(n)) == 2)
+    return {node.output[0] for node in sums} - feeding
+
+
 def useful_range(graph: Graph, name: str) -> Range:
     """The values of a tensor that the activation after it tells apart."""
     if name in graph.outputs:

@@ -84,6 +84,43 @@ def test_a_float_layer_has_no_entries_nor_has_its_activation(calib):
     assert result.float_layers == ["to_three"]
 
 
+@pytest.mark.parametrize(
+    "norm",
+    [
+        [("LayerNormalization", ["sum", "gain"], "normed", {})],
+        [  # as exporters write it before opset 17
+            ("Mul", ["sum", "sum"], "squares", {}),
+            ("ReduceMean", ["squares"], "power", {"axes": [2]}),
+            ("Sqrt", ["power"], "spread", {}),
+            ("Div", ["sum", "spread"], "normed", {}),
+        ],
+    ],
+)
+def test_a_transformers_residual_sum_with_its_outlier_stays_in_float(calib, norm):
+    """Beside one token's 2,000, all others would be rounded to zero, whichever layer is float."""
+    weights = random_weights(w=(64, 64), b=64, v=(64, 16), places=(48, 64))
+    weights["places"][0, 0] = 2000
+    weights |= {"shape": np.int64([1, 48, 64]), "gain": np.ones(64, "f4")}
+    nodes = [
+        ("Reshape", ["images", "shape"], "tokens", {}),
+        ("Add", ["tokens", "places"], "placed", {}),
+        ("MatMul", ["tokens", "w"], "product", {}),
+        ("Add", ["b", "product"], "block", {}),
+        ("Add", ["placed", "block"], "sum", {}),
+        *norm,
+        ("MatMul", ["normed", "v"], "out", {}),
+    ]
+    model = onnx_model("m.onnx", IMAGES, nodes, weights, opset=17)
+    result = cp.calibrate(model, calib, "m.cache", tensorrt=8502)
+    feeds = list(cp.BatchStream(calib))
+    exact = results(model, feeds)
+    simulated = simulation(model, result.scales).SerializeToString()
+    rounded = results(simulated, feeds, "disable_quant_qdq")
+    assert np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
+    assert "sum" not in result.scales and result.float_layers == []
+    assert "sum" in cp.calibrate(model, calib, "m.cache", tensorrt=8502, float_layers=0).scales
+
+
 def test_no_steps_are_spent_where_silu_is_flat(calib):
     nodes = [
         ("Conv", ["images", "w"], "low", {}),
