@@ -80,8 +80,11 @@ def observe(
 class _Observer:
     def __init__(self, graph: Graph, batches: Batches) -> None:
         self._graph, self._batches, self._stages = graph, batches, Stages(graph)
-        convolutions = [layer for layer in graph.layers if layer.op_type.startswith("Conv")]
-        self._channels_first = {n for each in convolutions for n in (each.input[0], each.output[0])}
+        self._channel_axes: dict[str, int] = {}
+        for layer in graph.layers:
+            if _has_fixed_channels(graph, layer):
+                axes = zip((layer.input[0], layer.output[0]), _channel_axes(layer), strict=True)
+                self._channel_axes.update(axes)
 
     def summary(self, tops: Mapping[str, float | None]) -> _Summary:
         """`tops` has the tensors to count, each with how far its bins reach, if that is known."""
@@ -102,7 +105,7 @@ class _Observer:
             found.shapes[name] = values.shape
             if values.dtype not in (np.float32, np.float16) or not values.size:
                 continue
-            rows = _as_rows(values, 1 if name in self._channels_first else None)
+            rows = _as_rows(values, self._channel_axes.get(name))
             found.lows[name], found.highs[name] = rows.min(axis=(0, 2)), rows.max(axis=(0, 2))
             low, high = float(found.lows[name].min()), float(found.highs[name].max())
             if not math.isfinite(high - low):
@@ -117,11 +120,21 @@ class _Observer:
         return found
 
 
-def _channel_means(layer: Node, values: Array) -> Array:
+def _has_fixed_channels(graph: Graph, layer: Node) -> bool:
+    """A product of two activations, or with a vector, may have other sides in each batch."""
+    weight = graph.weights.get(layer.input[1])
+    return weight is not None and len(weight.dims) > 1
+
+
+def _channel_axes(layer: Node) -> tuple[int, int]:
+    """Those of its input and of its result."""
     if layer.op_type.startswith("Conv"):
-        axis = 1
-    else:
-        axis = 0 if attribute(layer, "transA", 0) else values.ndim - 1
+        return 1, 1
+    return 0 if attribute(layer, "transA", 0) else -1, -1
+
+
+def _channel_means(layer: Node, values: Array) -> Array:
+    axis, _ = _channel_axes(layer)
     return np.asarray(_as_rows(values, axis).mean(axis=(0, 2)), np.float64)
 
 

@@ -45,6 +45,20 @@ def test_the_search_goes_on_while_the_model_is_broken(calib):
     assert result.verdict == "sound" and sqnr(model, "q.onnx", cp.BatchStream(calib)) > 25
 
 
+@pytest.mark.parametrize(("kind", "shape"), [("MatMul", [1, 384, 8]), ("Gemm", [384, 8])])
+def test_an_outlier_channel_between_matrix_products_is_found(calib, kind, shape):
+    random = np.random.default_rng(0)
+    weights = {f"w{n}": np.float32(np.linalg.qr(random.normal(size=(8, 8)))[0]) for n in range(12)}
+    weights["w5"][:, 0] *= 1000
+    weights["w6"][0] /= 1000
+    names = ["rows", *(f"t{n}" for n in range(11)), "out"]
+    nodes = [("Reshape", ["images", "shape"], "rows", {})]
+    nodes += [(kind, [names[n], f"w{n}"], names[n + 1], {}) for n in range(12)]
+    model = onnx_model("m.onnx", IMAGES, nodes, weights | {"shape": np.int64(shape)})
+    assert cp.quantize(model, calib, "q.onnx", float_layers=2).float_layers == ["to_t5", "to_t6"]
+    assert sqnr(model, "q.onnx", cp.BatchStream(calib)) > 25
+
+
 @pytest.mark.parametrize("command", ["quantize", "calibrate --tensorrt 8.5.2"])
 def test_the_printed_advice_gives_the_verdict_that_it_promises(calib, cli, command):
     Path("answers.py").write_text(inspect.getsource(brightest_channel))
