@@ -20,6 +20,7 @@ from calibprep.cli.options import (
     rare,
 )
 from calibprep.cli.validate import show
+from calibprep.problems import Problem
 from calibprep.problems.wording import counted, some
 from calibprep.system.shell import shell_word
 
@@ -178,11 +179,14 @@ def _finish(result: "Figures", facts: dict[str, Any] | None, strict: bool, quiet
     problems = [problem for problem in result.problems if problem not in terminal.warned]
     if facts is None and not quiet:  # the verdict has been said, so only the advice is new
         problems = [
-            replace(each, message=each.hint, hint="") if each.code in _OF_THE_VERDICT else each
-            for each in problems
+            _advice_alone(each) if each.code in _OF_THE_VERDICT else each for each in problems
         ]
     terminal.note(*terminal.problem_lines(problems))
     return 1 if has_failed else 0
+
+
+def _advice_alone(problem: Problem) -> Problem:
+    return replace(problem, message=problem.hint.removesuffix("."), hint="")
 
 
 def _compare_command(files: list[str], options: QuantizeFlags, preprocessing: RecipeFlags) -> str:

@@ -28,7 +28,7 @@ def test_a_broken_model_is_a_warning_and_fails_under_strict(calib, cli, command)
     printed = cli(command, "m.onnx", calib, "-o written")
     assert "Verdict: BROKEN" in printed.out and "to_out: SQNR falls" in printed.out
     assert "did not mend it" in printed.err and "--float-layers" not in printed.err
-    assert "warning [int8-broken]" in printed.err
+    assert "warning [int8-broken]" in printed.err and not printed.err.rstrip().endswith("..")
     failed = cli(command, "m.onnx", calib, "-o written --strict --json", status=1).json
     assert (failed["ok"], failed["verdict"]) == (False, "broken")
 
