@@ -185,6 +185,10 @@ MODELS = {
         best_class,
     ),
     "resnet18": Model("ResNet-18", CLASSIFIER, cp.Recipe.preset("torchvision"), best_class),
+    "resnet50": Model("ResNet-50", CLASSIFIER, cp.Recipe.preset("torchvision"), best_class),
+    "vit": Model(
+        "ViT-Base", CLASSIFIER, _square(224, fit="stretch", scale=2 / 255, mean=1), best_class
+    ),
     "ppocr4_rec": Model(
         "PP-OCRv4 recognition",
         READER,
