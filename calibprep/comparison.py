@@ -10,7 +10,7 @@ from typing import Any
 from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import open_batches
 from calibprep.evaluation.interpretation import decode_function
-from calibprep.evaluation.judge import Findings, Judge
+from calibprep.evaluation.judge import AT_ONCE, Findings, Judge
 from calibprep.evaluation.labelling import LABEL_FORMS
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.pairing import Pairing
@@ -22,7 +22,7 @@ from calibprep.problems import Problem, StrPath, UsageError, boolean, checked_pa
 from calibprep.runtimes import Runner, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
-from calibprep.system.workers import Progress
+from calibprep.system.workers import Progress, meanwhile
 
 _TRACED_SAMPLES = 8
 _ENOUGH_FOR_A_LONG_CHECK = 96  # samples, beside which a long check of the recipe costs little
@@ -89,25 +89,27 @@ def compare(
         decode = decode_function(decode)
     if isinstance(int8, str | os.PathLike) and Path(int8).suffix in (".onnx", ".tflite"):
         int8 = load_model(int8)  # a mistyped name fails before the photos are read
-    batches = open_batches(
-        model,
-        data,
-        recipe=recipe,
-        transform=transform,
-        count=count,
-        split=split,
-        labels=labels,
-        with_truth=True,
-        progress=progress,
-    )
+    with meanwhile(lambda: _file_runner(int8, model)) as loading:
+        batches = open_batches(
+            model,
+            data,
+            recipe=recipe,
+            transform=transform,
+            count=count,
+            split=split,
+            labels=labels,
+            with_truth=True,
+            progress=progress,
+        )
     if max_loss is not None and batches.truth is None:
         hint = f"{LABEL_FORMS} For a set, give them with --labels SOURCE."
         raise UsageError("--max-loss needs labels, and there are none", hint)
-    candidate = open_runner(int8, like=model, set_size=batches.set_size, compared=batches.samples)
-    judge = Judge(model, batches, task, decode, keep=False)
+    candidate = loading.result() or open_runner(int8, model, batches.set_size, batches.samples)
+    judge = Judge(model, batches, task, decode, ModelRunner(model, at_once=AT_ONCE), keep=False)
     pairing = Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
-    recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
+    with meanwhile(lambda: _worst_layers(model, candidate, batches)) as layers:
+        recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
     is_clipped = any(problem.code == "input-clipped" for problem in pairing.problems)
     remedy = "Check the recipe first." if recipe_check.problems or is_clipped else _REMEDY
     problems = [
@@ -123,7 +125,7 @@ def compare(
     judgement = replace(judgement, notes=notes + recipe_check.notes, problems=problems)
     result = Comparison(
         **{field.name: getattr(judgement, field.name) for field in fields(Findings)},
-        worst_layers=_worst_layers(model, candidate, batches),
+        worst_layers=layers.result(),
         ok=not any(strict or problem.severity == "error" for problem in problems),
     )
     if page:
@@ -132,6 +134,11 @@ def compare(
         examples, names = judgement.examples(batches), (str(model), candidate.name)
         write_comparison(page, result, examples, judgement.class_names, names)
     return result
+
+
+def _file_runner(int8: object, like: Model) -> Runner | None:
+    """Other runners need the samples first, or the caller's thread."""
+    return ModelRunner(int8, like, AT_ONCE) if isinstance(int8, Model) else None
 
 
 def _checked_page(report: StrPath | None) -> Path | None:
@@ -196,7 +203,7 @@ def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -
 def _worst_layers(model: Model, candidate: Runner, batches: Batches) -> list[Drop]:
     if not isinstance(candidate, ModelRunner) or "tflite" in (model.format, candidate.model.format):
         return []
-    feeds = batches.at_most(_TRACED_SAMPLES).feeds()
+    feeds = replace(batches, progress=None).at_most(_TRACED_SAMPLES).feeds()
     try:
         return worst_layers(model.graph, candidate.model.graph, feeds)
     except RuntimeFailure:  # some models run only with their inner tensors hidden

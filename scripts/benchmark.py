@@ -220,7 +220,7 @@ def compare(bench):
             "calibprep": Program([*ours, 1000]),
             "bare inference": Program(bare, times_itself=True),
         }
-        bench.time(f"`compare`: {model.stem}, 1,000 photos", programs, most_runs=1)
+        bench.time(f"`compare`: {model.stem}, 1,000 photos", programs)
     if bench.given.detector:  # one is enough to show how memory grows
         many = {"calibprep": Program([*ours, 5000])}
         bench.time(f"`compare`: {model.stem}, 5,000 photos", many, most_runs=1)

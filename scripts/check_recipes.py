@@ -13,6 +13,7 @@ import random
 import shelve
 import time
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ from calibprep.quantization import pipeline
 from calibprep.recipes.recipe import values_of
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.system.files import checksum
+from calibprep.system.workers import meanwhile
 
 PHOTOS, DRAWS = 24, 3
 IMAGENET = "ImageNet's mean and std"
@@ -149,7 +151,13 @@ def print_costs(names, data, hub, work):
         spent.append(time.process_time() - start)
         return found
 
+    def beforehand(job):
+        """Or the CPU time of the job that runs beside the check would count as the check's."""
+        with meanwhile(job) as finished:
+            return nullcontext(finished)
+
     comparison.check_recipe = pipeline.check_recipe = timed
+    comparison.meanwhile = beforehand
     jobs = [(cp.quantize, 32), (cp.compare, 48), (cp.compare, 96)]  # each with its count
     print(f"| Model | {' | '.join(f'`{job.__name__}`, {count}' for job, count in jobs)} |")
     print("|---" * (len(jobs) + 1) + "|")

@@ -87,7 +87,7 @@ def _boxes(reference: Boxes, candidate: Boxes, side: float) -> Tally:
     wanted_scores = np.concatenate([wanted[first, 4], alone[0][:, 4], np.zeros(len(alone[1]))])
     found_scores = np.concatenate([found[second, 4], np.zeros(len(alone[0])), alone[1][:, 4]])
     classes = np.concatenate([wanted[first, 5], alone[0][:, 5], alone[1][:, 5]]).astype(int)
-    overlaps = np.pad(overlaps, (0, len(classes) - len(overlaps)))
+    overlaps = np.append(overlaps, np.zeros(len(classes) - len(overlaps), overlaps.dtype))
 
     threshold = reference.confident
     is_wanted = wanted_scores >= threshold
@@ -112,15 +112,16 @@ def _boxes(reference: Boxes, candidate: Boxes, side: float) -> Tally:
 def matched(wanted: Array, found: Array) -> tuple[list[int], list[int], Array]:
     """The rows of each that show the same objects, and their IoU. Each box is used once."""
     first, second = np.nonzero(wanted[:, 5:] == found[:, 5])
-    overlaps = iou(wanted[first], found[second])
-    likeness = overlaps * np.minimum(wanted[first, 4], found[second, 4])
-    order = np.argsort(-likeness, kind="stable")
+    overlaps = iou(wanted.take(first, axis=0), found.take(second, axis=0))
+    close = np.flatnonzero(overlaps >= _SAME_OBJECT_IOU)
+    likeness = overlaps[close] * np.minimum(wanted[first[close], 4], found[second[close], 4])
+    order = close[np.argsort(-likeness, kind="stable")]
     partners: dict[int, int] = {}
     taken, pairs = set(), []
-    for pair in order[overlaps[order] >= _SAME_OBJECT_IOU].tolist():
-        if first[pair] not in partners and second[pair] not in taken:
-            partners[first[pair]] = second[pair]
-            taken.add(second[pair])
+    for pair, one, other in np.column_stack([order, first[order], second[order]]).tolist():
+        if one not in partners and other not in taken:
+            partners[one] = other
+            taken.add(other)
             pairs.append(pair)
     return list(partners), list(partners.values()), overlaps[pairs]
 

@@ -61,8 +61,11 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         for number in range(len(self)):
             yield self[number]
-            if self.progress:
-                self.progress((number + 1) * self.batch_size, self.samples)
+            self.report_done(number)
+
+    def report_done(self, number: int) -> None:
+        if self.progress:
+            self.progress((number + 1) * self.batch_size, self.samples)
 
     def feeds(self) -> Iterator[Feed]:
         return (batch.feed for batch in self)

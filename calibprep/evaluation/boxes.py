@@ -91,6 +91,8 @@ def _overlapping_pairs(rows: Array, most_iou: float) -> tuple[Array, Array]:
     first = np.repeat(places, counts)
     steps = np.arange(len(first)) - np.repeat(counts.cumsum() - counts, counts)
     first, second = order[first], order[first + steps + 1]
-    overlaps = iou(rows.take(first, axis=0), rows.take(second, axis=0)) > most_iou
-    first, second = first[overlaps], second[overlaps]
+    corners = rows[:, :4].copy()
+    overlaps = iou(corners.take(first, axis=0), corners.take(second, axis=0))
+    too_close = np.flatnonzero(overlaps > most_iou)
+    first, second = first[too_close], second[too_close]
     return np.minimum(first, second), np.maximum(first, second)

@@ -429,14 +429,18 @@ def fastestdet(probe: Probe) -> Decoder | None:
         return None
     height, width = values.shape[1:3] if is_last else values.shape[2:]
     cells = _cells((width, height), (1,))[:, :2]
+    # Other families multiply objectness and class. Its score is about the root of that product.
+    least = math.sqrt(probe.least_score)
 
     def decode(outputs: Outputs) -> Boxes:
         found = channels.of(outputs)
-        centres = (cells + np.tanh(found[:, 1:3])) / (width, height)
-        corners = corners_of(np.hstack([centres, sigmoid(found[:, 3:5])])) * (size * 2)
         scores = found[:, 0].clip(0) ** 0.6 * found[:, 5:].max(axis=1).clip(0) ** 0.4
-        rows = as_rows(corners, scores, found[:, 5:].argmax(axis=1))
-        return Boxes(suppressed(rows[scores > probe.least_score], 0.45), confident=0.65)
+        likely = np.flatnonzero(scores > least)
+        found = found[likely]
+        centres = (cells[likely] + np.tanh(found[:, 1:3])) / (width, height)
+        corners = corners_of(np.hstack([centres, sigmoid(found[:, 3:5])])) * (size * 2)
+        rows = as_rows(corners, scores[likely], found[:, 5:].argmax(axis=1))
+        return Boxes(suppressed(rows, 0.45), confident=0.65)
 
     is_of_family = sum_to_one(probed[:, 5:], axis=1) and not are_shares(probed[:, 1:5])
     return Decoder(decode, is_of_family and len(probe.outputs) == 1, probed.shape[1] - 5)

@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,10 +21,15 @@ from calibprep.models.model import Model
 from calibprep.problems import Problem, warning
 from calibprep.problems.wording import counted
 from calibprep.runtimes import Outputs, Runner, open_runner
+from calibprep.runtimes.model_file import ModelRunner
+from calibprep.runtimes.runner import bytes_of
 from calibprep.system.arrays import Array
 from calibprep.system.files import MIB
 from calibprep.system.workers import Workers, usable_cores
 
+AT_ONCE = 2  # batches, as one batch of a small model cannot keep the cores busy
+
+_MOST_AHEAD, _MOST_BYTES_AHEAD = 32, 64 * MIB  # with many ahead, the threads seldom interrupt us
 _MOST_KEPT_BYTES = 96 * MIB  # enough for 32 samples of YOLOv8 at 640x640
 _MOST_WORST = 12
 _LEAST_SCORE_FOR_MAP = 0.001
@@ -143,10 +147,12 @@ class Judge:
         for number in range(min(len(batches), math.ceil(PROBED_SAMPLES / batches.batch_size))):
             batch = batches[number]
             outputs = self._outputs[number] = _run(self.reference, batch)
-            probed_bytes += sum(getattr(values, "nbytes", 0) for values in outputs.values())
+            probed_bytes += bytes_of(outputs)
             if probed_bytes > MOST_PROBED_BYTES:
                 break
         self._keeps = keep and probed_bytes / len(self._outputs) * len(batches) <= _MOST_KEPT_BYTES
+        batch_bytes = bytes_of(batch.feed) + 2 * bytes_of(outputs)
+        self._ahead = min(_MOST_AHEAD, AT_ONCE + _MOST_BYTES_AHEAD // max(1, batch_bytes))
         least_score = _LEAST_SCORE_FOR_MAP if batches.truth else LEAST_SCORE
         probed = list(self._outputs.values())
         self.meaning = interpretation_of(
@@ -173,25 +179,26 @@ class Judge:
         return run.judgement(candidate.name)
 
     def _results(self, candidate: Runner) -> Iterator[Results]:
-        """The float model runs ahead on another thread, so that no core waits while we decode.
+        """Model files run ahead on other threads, so that no core waits while we decode.
 
-        The candidate stays on the caller's thread, to which a GPU's context may belong.
+        Any other candidate stays on the caller's thread, to which a GPU's context may belong.
         """
-        one_at_a_time = threading.Lock()
+        runs_ahead = isinstance(candidate, ModelRunner)
 
-        def with_reference(numbered: tuple[int, Batch]) -> tuple[Batch, Outputs]:
-            number, batch = numbered
-            with one_at_a_time:
-                if (outputs := self._outputs.get(number)) is None:
-                    outputs = _run(self.reference, batch)
-                    if self._keeps:
-                        self._outputs[number] = outputs
-            return batch, outputs
+        def started(number: int) -> tuple[Batch, Outputs, Outputs | None]:
+            batch = self.batches[number]
+            if (wanted := self._outputs.get(number)) is None:
+                wanted = _run(self.reference, batch)
+                if self._keeps:
+                    self._outputs[number] = wanted
+            return batch, wanted, _run(candidate, batch) if runs_ahead else None
 
-        workers = Workers(min(2, usable_cores()))
-        with workers.in_order(with_reference, enumerate(self.batches), ahead=2) as references:
-            for batch, wanted in references:
-                yield batch, wanted, _run(candidate, batch)
+        workers = Workers(min(AT_ONCE, usable_cores()))
+        ahead = self._ahead if runs_ahead else AT_ONCE
+        with workers.in_order(started, range(len(self.batches)), ahead) as results:
+            for number, (batch, wanted, found) in enumerate(results):
+                yield batch, wanted, found or _run(candidate, batch)
+                self.batches.report_done(number)
 
     def _decoded(self, outputs: Outputs, batch: Batch) -> list[Answer]:
         samples = samples_of(outputs, len(batch.origins))

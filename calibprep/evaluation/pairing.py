@@ -19,7 +19,7 @@ from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import dimensions, some
 from calibprep.runtimes.model_file import ModelRunner
-from calibprep.runtimes.runner import RAW, Outputs, Runner, described, form_of
+from calibprep.runtimes.runner import RAW, Outputs, Runner, bytes_of, described, form_of
 from calibprep.runtimes.saved import SavedOutputs
 from calibprep.system.arrays import Array, Shape
 from calibprep.system.files import MIB
@@ -180,8 +180,7 @@ def _take_probes(results: Iterator[Results]) -> list[Results]:
     for batch, reference, candidate in results:
         probes.append((batch, reference, candidate))
         samples += len(batch.origins)
-        arrays = [*batch.feed.values(), *reference.values()]
-        size += sum(getattr(values, "nbytes", 0) for values in arrays)
+        size += bytes_of(batch.feed) + bytes_of(reference)
         if samples >= PROBED_SAMPLES or size >= MOST_PROBED_BYTES:
             break
     return probes
@@ -259,7 +258,7 @@ def _probed_values(reading: _Reading, name: str, probes: list[Results]) -> tuple
         is_large = reference.size > _MOST_PROBED_VALUES
         places = random.integers(reference.size, size=_MOST_PROBED_VALUES) if is_large else ...
         with np.errstate(all="ignore"):
-            pairs.append(np.array([reference.flat[places], values.flat[places]], np.float64))
+            pairs.append(np.array([reference.ravel()[places], values.ravel()[places]], np.float64))
     reference_values, candidate_values = np.nan_to_num(np.hstack(pairs), posinf=0, neginf=0)
     return reference_values, candidate_values
 

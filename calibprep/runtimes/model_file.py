@@ -1,5 +1,6 @@
 """An ONNX or TFLite file as a runner. It takes the float model's feeds, and gives floats."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -14,6 +15,7 @@ from calibprep.problems.wording import some
 from calibprep.runtimes import litert, onnx_runtime
 from calibprep.runtimes.runner import Feed, Outputs, described, one_by_one, running
 from calibprep.system.arrays import Array, Shape
+from calibprep.system.workers import usable_cores
 
 Axes = Shape | None  # how an array is transposed, if at all
 
@@ -23,7 +25,9 @@ _MOST_CLIPPED_SHARE = 0.1
 
 
 class ModelRunner:
-    def __init__(self, model: Model, like: Model | None = None) -> None:
+    """Any thread may call it. It runs up to `at_once` batches side by side, and the others wait."""
+
+    def __init__(self, model: Model, like: Model | None = None, at_once: int = 1) -> None:
         self.model, self.name = model, str(model)
         self.notes: list[str] = []
         self._like = like
@@ -33,12 +37,16 @@ class ModelRunner:
         self._sources: dict[str, tuple[str, Axes]] | None = None
         self._clipped: Counter[str] = Counter()  # values, by input
         self._fed: Counter[str] = Counter()
+        self._bookkeeping = threading.Lock()
         self._infer: Callable[[Feed], Outputs]
         with self._running():
             if model.format == "onnx":
-                self._infer = onnx_runtime.unsaturated_session(model.graph)
-            else:
-                self._infer = litert.Interpreter(model.path)
+                # Each caller is one of the threads, and they share the rest.
+                threads = max(1, usable_cores() - at_once + 1)
+                self._infer = onnx_runtime.unsaturated_session(model.graph, threads)
+            else:  # an interpreter holds the tensors of one batch
+                self._infer, at_once = litert.Interpreter(model.path), 1
+        self._turn = threading.Semaphore(at_once)
         if any(each.quantization for each in [*self._inputs, *self._outputs]):
             self.notes.append(
                 "Integer inputs and outputs were converted by the model's own scales."
@@ -65,7 +73,15 @@ class ModelRunner:
         return problems
 
     def _run(self, feed: Feed) -> Outputs:
-        feed = self._adapted(feed) if self._like else feed
+        with self._bookkeeping:
+            feed = self._adapted(feed) if self._like else feed
+            self._count_clipped(feed)
+        stored = {each.name: _as_stored(feed[each.name], each) for each in self._inputs}
+        with self._turn, self._running():
+            outputs = self._infer(stored)
+        return {each.name: _dequantized(outputs[each.name], each) for each in self._outputs}
+
+    def _count_clipped(self, feed: Feed) -> None:
         for each in self._inputs:
             if each.quantization and (values := feed[each.name]).dtype.kind == "f":
                 low, high = _range_of(each)
@@ -73,10 +89,6 @@ class ModelRunner:
                 is_clipped = (values < low - margin) | (values > high + margin)
                 self._clipped[each.name] += int(is_clipped.sum())
                 self._fed[each.name] += values.size
-        stored = {each.name: _as_stored(feed[each.name], each) for each in self._inputs}
-        with self._running():
-            outputs = self._infer(stored)
-        return {each.name: _dequantized(outputs[each.name], each) for each in self._outputs}
 
     def _running(self) -> AbstractContextManager[None]:
         hint = "Check that it runs in that runtime."

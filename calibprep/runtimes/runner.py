@@ -83,6 +83,10 @@ def _stacked(arrays: list[Array]) -> Array:
     return np.concatenate(arrays) if has_batch_axis else np.stack(arrays)
 
 
+def bytes_of(arrays: Outputs) -> int:
+    return sum(getattr(values, "nbytes", 0) for values in arrays.values())
+
+
 def form_of(values: Any) -> str:
     if not isinstance(values, np.ndarray):
         return "a sequence"

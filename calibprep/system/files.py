@@ -69,13 +69,13 @@ class SharedFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         length = max(0, min(len(buffer), self._size - self._at))
-        data = _read_at(self._descriptor, length, self._start + self._at)
+        data = read_at(self._descriptor, length, self._start + self._at)
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
 
 
-def _read_at(descriptor: int, length: int, position: int) -> bytes:
+def read_at(descriptor: int, length: int, position: int) -> bytes:
     if hasattr(os, "pread"):
         return os.pread(descriptor, length, position)
     with _SEEKING:

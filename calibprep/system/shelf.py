@@ -10,7 +10,7 @@ import numpy as np
 
 from calibprep.problems import writing
 from calibprep.system.arrays import Array
-from calibprep.system.files import MIB, SharedFile
+from calibprep.system.files import MIB, read_at
 
 MEMORY_BUDGET = 512 * MIB
 
@@ -32,11 +32,11 @@ class Shelf:
                     self._file = tempfile.TemporaryFile()  # noqa: SIM115
                     weakref.finalize(self, self._file.raw.close)
                 start = self._file.tell()
-                self._file.write(array.tobytes())
+                self._file.write(np.ascontiguousarray(array).data)
                 self._file.flush()
         shape, dtype, size = array.shape, array.dtype, array.nbytes  # so that the array can go
         return lambda: np.frombuffer(self._read(start, size), dtype).reshape(shape)
 
     def _read(self, start: int, size: int) -> bytes:
         assert self._file
-        return SharedFile(self._file.fileno(), start, size).read(size) or b""
+        return read_at(self._file.fileno(), size, start)

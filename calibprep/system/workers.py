@@ -100,6 +100,13 @@ class Workers:
         return _may_fork and self.count > 1 and jobs >= _LEAST_FOR_A_PROCESS * self.count
 
 
+@contextmanager
+def meanwhile(job: Callable[[], Result]) -> Iterator[Future[Result]]:
+    """Runs a job on another thread. It has ended once the block has."""
+    with ThreadPoolExecutor(1, thread_name_prefix="calibprep") as pool:
+        yield _submitted(pool, job)
+
+
 class Budget:
     """Bytes that workers may hold at once. Work that needs more than the whole runs alone."""
 

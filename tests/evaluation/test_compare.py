@@ -17,6 +17,7 @@ import calibprep as cp
 from calibprep.evaluation.answers import ClassNames
 from calibprep.evaluation.scoring import class_matches
 from calibprep.evaluation.tasks import TASKS
+from calibprep.runtimes import open_runner
 from calibprep.sources.source import Truth
 
 
@@ -456,6 +457,23 @@ def test_the_users_functions_run_on_the_callers_thread(classifier, folders):
     second = changed(classifier, lambda out, _: noted(out))
     cp.compare(classifier, second, folders, recipe=RECIPE, decode=lambda _: noted({"label": 1}))
     assert threads == {threading.current_thread()}
+
+
+def test_a_file_gives_what_its_function_gives_with_progress_in_order(coco):
+    """The file runs ahead on other threads, and the function does not."""
+    steps = []
+
+    def progress(done, total):
+        steps.append((done, threading.current_thread()))
+
+    cp.build(coco, "set", RECIPE, format="npy")
+    model = undecodable()
+    cp.quantize(model, "set", "int8.onnx", float_layers=0)
+    runner = open_runner("int8.onnx")
+    by_file = cp.compare(model, "int8.onnx", "set", progress=progress)
+    by_function = cp.compare(model, lambda feed: runner.run(feed, [0]), "set")
+    assert by_file.outputs["out"].sqnr_db == pytest.approx(by_function.outputs["out"].sqnr_db)
+    assert steps[-24:] == [(done, threading.current_thread()) for done in range(1, 25)]
 
 
 def test_every_task_is_listed(cli):

@@ -127,6 +127,14 @@ def test_each_family_is_recognised_and_gives_its_one_object(task, outputs, metad
     assert boxes.from_score(0.25).rows.tolist() == [pytest.approx(OBJECT, abs=0.01)]
 
 
+@pytest.mark.parametrize(("product", "boxes"), [(0.055, 2), (0.045, 1)])
+def test_fastestdet_leaves_out_what_other_families_would(product, boxes):
+    maps = fastestdet()
+    maps[0, 0, 0, 0] = product**0.5
+    maps[0, 5:, 0, 0] = [product**0.5, *[(1 - product**0.5) / 4] * 4]
+    assert len(decoded({"o": maps}, least_score=0.05)[1].rows) == boxes
+
+
 def test_a_rotated_box_becomes_the_upright_one_around_it():
     table = yolov8(extra=1)
     table[0, -1] = np.pi / 2

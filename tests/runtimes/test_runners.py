@@ -2,6 +2,8 @@
 
 import os
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,11 @@ import pytest
 from drawing import codes, onnx_model
 from pairs import heads, outputs_of, paired, random_images
 
+from calibprep.models.model import load_model
 from calibprep.problems import DataError, UsageError
-from calibprep.runtimes import open_runner
+from calibprep.runtimes import onnx_runtime, open_runner
+from calibprep.runtimes.depthwise import with_signed_depthwise
+from calibprep.runtimes.model_file import ModelRunner
 
 IMAGES = random_images()
 
@@ -166,6 +171,85 @@ def test_sums_of_8_bit_weights_do_not_saturate():
     runner = open_runner(onnx_model("int8.onnx", {"images": [1, 64, 4, 4]}, nodes, weights))
     outputs = runner.run({"images": np.ones((1, 64, 4, 4), "f4")}, [0])
     np.testing.assert_allclose(outputs["out"], 64, atol=0.3)
+
+
+def grouped_layer(channels, groups, outputs, side, form="Q/DQ"):
+    """A model, its input and its true output. Nearly every pair of products passes 16 bits."""
+    random = np.random.default_rng(0)
+    kernels = random.integers(100, 128, (outputs, channels // groups, side, side))
+    kernels[1::2] *= -1
+    steps = random.integers(200, 256, (1, channels, side, side))
+    of_each_output = steps.reshape(groups, -1).repeat(outputs // groups, axis=0)
+    sums = (kernels.reshape(outputs, -1) * of_each_output).sum(axis=1)
+    out_step = 256 * kernels[0].size
+    weights = {
+        "one": np.array(1, "f4"),
+        "zero": np.array(0, "u1"),
+        "w": kernels.astype("i1") if form == "Q/DQ" else (kernels + 128).astype("u1"),
+        "w_zero": np.array(0, "i1") if form == "Q/DQ" else np.array(128, "u1"),
+        "out_step": np.array(out_step, "f4"),
+        "middle": np.array(128, "u1"),
+    }
+    operands = ["steps", "one", "zero", "w", "one", "w_zero", "out_step", "middle"]
+    layer = [("QLinearConv", operands, "rounded", {"group": groups})]
+    if form == "Q/DQ":
+        layer = [
+            ("DequantizeLinear", operands[:3], "values", {}),
+            ("DequantizeLinear", operands[3:6], "kernels", {}),
+            ("Conv", ["values", "kernels"], "sums", {"group": groups}),
+            ("QuantizeLinear", ["sums", *operands[6:]], "rounded", {}),
+        ]
+    nodes = [
+        ("QuantizeLinear", ["images", "one", "zero"], "steps", {}),
+        *layer,
+        ("DequantizeLinear", ["rounded", "out_step", "middle"], "out", {}),
+    ]
+    model = load_model(onnx_model("int8.onnx", {"images": list(steps.shape)}, nodes, weights))
+    return model, {"images": steps.astype("f4")}, np.rint(sums / out_step) * out_step
+
+
+@pytest.mark.parametrize("form", ["Q/DQ", "operators"])
+@pytest.mark.parametrize("side", [1, 3, 5])
+@pytest.mark.parametrize(
+    ("channels", "groups", "outputs"),
+    [(5, 5, 5), (24, 24, 24), (32, 32, 32), (16, 16, 32), (32, 4, 4), (16, 1, 16), (1, 1, 1)],
+)
+def test_no_grouped_layer_saturates(monkeypatch, channels, groups, outputs, side, form):
+    monkeypatch.setattr(onnx_runtime, "saturates", lambda: True)
+    model, feed, expected = grouped_layer(channels, groups, outputs, side, form)
+    session = onnx_runtime.quick_unsaturated_session(model.graph, threads=1)
+    np.testing.assert_array_equal(session(feed)["out"].ravel(), expected)
+
+
+@pytest.mark.parametrize(("outputs", "dtype"), [(16, "int8"), (32, "uint8")])
+def test_only_depthwise_weights_become_signed(outputs, dtype):
+    model, _, _ = grouped_layer(16, 16, outputs, 3, "operators")
+    changed = with_signed_depthwise(model.graph).graph
+    [weights] = [each for each in changed.initializer if each.name == changed.node[1].input[3]]
+    assert onnx.numpy_helper.to_array(weights).dtype == dtype
+
+
+def test_a_depthwise_model_needs_no_temporary_folder(monkeypatch):
+    monkeypatch.setattr(onnx_runtime, "saturates", lambda: True)
+    model, feed, expected = grouped_layer(16, 16, 16, 3)
+    monkeypatch.setattr(tempfile, "tempdir", "missing")
+    np.testing.assert_array_equal(open_runner(model).run(feed, [0])["out"].ravel(), expected)
+
+
+@pytest.mark.parametrize("kind", ["onnx", "tflite"])
+def test_each_of_several_threads_gets_its_own_outputs(kind):
+    shape = (1, 128, 128, 3)
+    path = identity("b.onnx", shape) if kind == "onnx" else tflite_relu("b.tflite", shape=shape)
+    like = load_model(identity(shape=(1, 3, 128, 128)))
+    runner = ModelRunner(load_model(path), like, at_once=2)
+
+    def values_for(number):
+        [output] = runner.run({"images": np.full((1, 3, 128, 128), number, "f4")}, [0]).values()
+        return np.unique(output).tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(values_for, range(200))) == [[number] for number in range(200)]
+    assert runner.notes == ["The input 'images' was transposed to channels last."]
 
 
 @pytest.mark.parametrize("name", ["model.rknn", "model.engine", "outputs.npy"])
