@@ -5,6 +5,7 @@ To record them, run this file with that release installed and tests/helpers on t
 
 import hashlib
 import json
+import re
 import shutil
 import sys
 import zipfile
@@ -167,9 +168,8 @@ def network_fingerprint():
 
 
 def listed(command):
-    """The names that `presets` or `targets` lists."""
-    lines = call(command)[1].splitlines()
-    return [line.split(":")[0] for line in lines if ": " in line and not line.startswith(" ")]
+    """The names that `presets`, `targets` or `tasks` lists."""
+    return re.findall(r"(?m)^(\S+): ", call(command)[1])
 
 
 if __name__ == "__main__":

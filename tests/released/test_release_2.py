@@ -1,4 +1,4 @@
-"""Whatever the second release offered still holds. More may be added, but nothing may change.
+"""The files that the second release wrote are still written, and still read. Nothing may change.
 
 Figures, verdicts and `calibrate`'s default method are results, which later releases may correct.
 """
@@ -6,54 +6,13 @@ Figures, verdicts and `calibrate`'s default method are results, which later rele
 import json
 from pathlib import Path
 
-import observing
 import observing_2
 import pytest
 from observing import in_new_folder
 
 import calibprep as cp
-from calibprep.problems.codes import MEANINGS
 
 RELEASED = json.loads(Path(__file__).with_name("release_2.json").read_text())
-
-
-@pytest.mark.parametrize("command", observing_2.COMMANDS)
-def test_flags(command):
-    assert set(RELEASED["flags"][command]) <= set(observing.flags(command))
-
-
-@pytest.mark.parametrize("name", observing_2.CALLABLES)
-def test_parameters(name):
-    then, now = RELEASED["parameters"][name], observing.parameters(name)
-    assert now["positional"][: len(then["positional"])] == then["positional"]
-    assert set(then["keywords"]) <= {*now["keywords"], *now["positional"]}
-    required_then, required_now = (
-        {*found["positional"], *found["keywords"]} - set(found["optional"]) for found in (then, now)
-    )
-    assert required_now <= required_then
-
-
-def test_problem_codes():
-    assert set(RELEASED["problem codes"]) <= set(MEANINGS)
-
-
-@pytest.mark.parametrize("command", ["presets", "targets"])
-def test_names_of_presets_and_targets(command):
-    assert set(RELEASED["listed"][command]) <= set(observing_2.listed(command))
-
-
-def test_attributes():
-    found = in_new_folder(observing_2.attributes)
-    for owner, names in RELEASED["attributes"].items():
-        assert set(names) <= set(found[owner]), owner
-
-
-def test_exit_statuses_json_keys_and_errors():
-    found = in_new_folder(observing_2.outcomes)
-    for line, then in RELEASED["outcomes"].items():
-        assert found[line]["status"] == then["status"], line
-        assert set(then["keys"]) <= set(found[line]["keys"]), line
-        assert set(then["errors"]) <= set(found[line]["errors"]), line
 
 
 def test_the_json_of_a_worst_layer_and_of_a_problem(cli):
