@@ -19,7 +19,7 @@ from calibprep.evaluation.tasks import check_task
 from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.model import Model, load_model
 from calibprep.problems import Problem, StrPath, UsageError, boolean, checked_path, error, warning
-from calibprep.runtimes import Runner, open_runner
+from calibprep.runtimes import Runner, named_model, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
 from calibprep.system.workers import Progress, meanwhile
@@ -87,9 +87,8 @@ def compare(
     model = load_model(float_model)
     if decode is not None:
         decode = decode_function(decode)
-    if isinstance(int8, str | os.PathLike) and Path(int8).suffix in (".onnx", ".tflite"):
-        int8 = load_model(int8)  # a mistyped name fails before the photos are read
-    with meanwhile(lambda: _file_runner(int8, model)) as loading:
+    int8_model = named_model(int8)  # a mistyped name fails before the photos are read
+    with meanwhile(lambda: _file_runner(int8_model, model)) as loading:
         batches = open_batches(
             model,
             data,
@@ -136,9 +135,9 @@ def compare(
     return result
 
 
-def _file_runner(int8: object, like: Model) -> Runner | None:
+def _file_runner(int8: Model | None, like: Model) -> Runner | None:
     """Other runners need the samples first, or the caller's thread."""
-    return ModelRunner(int8, like, AT_ONCE) if isinstance(int8, Model) else None
+    return ModelRunner(int8, like, AT_ONCE) if int8 else None
 
 
 def _checked_page(report: StrPath | None) -> Path | None:

@@ -476,6 +476,14 @@ def test_a_file_gives_what_its_function_gives_with_progress_in_order(coco):
     assert steps[-24:] == [(done, threading.current_thread()) for done in range(1, 25)]
 
 
+@pytest.mark.parametrize("name", ["int8.onnx", "int8.ONNX", "int8", "outptus/"])
+def test_a_mistyped_name_fails_before_any_photo_is_read(detector, coco, name):
+    steps = []
+    with pytest.raises(cp.CalibprepError, match=r"no such (model )?file"):
+        cp.compare(detector, name, coco, recipe=RECIPE, progress=lambda *step: steps.append(step))
+    assert steps == []
+
+
 def test_every_task_is_listed(cli):
     listed = [line.split(":")[0] for line in cli("tasks").out.splitlines()]
     assert set(TASKS) <= set(listed)
