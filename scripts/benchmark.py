@@ -207,8 +207,8 @@ def memory(bench):
 
 
 def compare(bench):
-    for model, options in bench.given.detector:
-        model, source = Path(model).resolve(), bench.warmed("copies", 5000)
+    for place, (name, options) in enumerate(bench.given.detector):
+        model, source = Path(name).resolve(), bench.warmed("copies", 5000)
         int8, sample = bench.work / "int8.onnx", bench.work / "sample"
         quantize = [*CALIBPREP, "quantize", model, bench.given.photos, "-o", int8]
         bench.run(Program([*quantize, *options.split()]))
@@ -221,9 +221,9 @@ def compare(bench):
             "bare inference": Program(bare, times_itself=True),
         }
         bench.time(f"`compare`: {model.stem}, 1,000 photos", programs)
-    if bench.given.detector:  # one is enough to show how memory grows
-        many = {"calibprep": Program([*ours, 5000])}
-        bench.time(f"`compare`: {model.stem}, 5,000 photos", many, most_runs=1)
+        if place == 0:  # one is enough to show how memory grows
+            many = {"calibprep": Program([*ours, 5000])}
+            bench.time(f"`compare`: {model.stem}, 5,000 photos", many, most_runs=1)
 
 
 def serial(bench):
