@@ -2,23 +2,21 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from numbers import Real
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import open_batches
-from calibprep.evaluation.interpretation import decode_function
 from calibprep.evaluation.judge import AT_ONCE, Findings, Judge
 from calibprep.evaluation.labelling import LABEL_FORMS
 from calibprep.evaluation.layers import Drop, worst_layers
+from calibprep.evaluation.options import Judging
 from calibprep.evaluation.pairing import Pairing
 from calibprep.evaluation.recipe_doubt import check_recipe
-from calibprep.evaluation.tasks import check_task
 from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.model import Model, load_model
-from calibprep.problems import Problem, StrPath, UsageError, boolean, checked_path, error, warning
+from calibprep.problems import Problem, StrPath, UsageError, checked_path, error, warning
 from calibprep.runtimes import Runner, named_model, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
@@ -27,18 +25,6 @@ from calibprep.system.workers import Progress, meanwhile
 _TRACED_SAMPLES = 8
 _ENOUGH_FOR_A_LONG_CHECK = 96  # samples, beside which a long check of the recipe costs little
 _REMEDY = "Check its calibration data, or keep more of its layers in float."
-
-
-@dataclass(frozen=True)
-class Comparison(Findings):
-    """The result of `compare`: all that `Findings` lists, and the following.
-
-    worst_layers: for two ONNX files, up to five layers at which the error grows most.
-    ok: False if more than `max_loss` is lost, or under `strict` if there is any problem.
-    """
-
-    worst_layers: list[Drop]
-    ok: bool
 
 
 def compare(
@@ -50,14 +36,16 @@ def compare(
     transform: Any = None,
     task: str | None = None,
     decode: Callable[[dict[str, Any]], Any] | str | None = None,
-    count: int | str | None = None,
-    split: str | None = None,
+    classes: Any = None,
+    metric: Any = None,
     labels: Any = None,
     max_loss: float | None = None,
     report: StrPath | None = None,
+    no_saturation: bool = False,
     strict: bool = False,
     progress: Progress | None = None,
-) -> Comparison:
+    **choice: Any,
+) -> Findings:
     """Say what an INT8 model has lost against its float model, whoever made it.
 
     Args:
@@ -69,7 +57,10 @@ def compare(
         task: How the outputs are decoded, where we cannot tell. `calibprep tasks` lists them.
         decode: In place of a task, a function from one sample's outputs to a dict with one key:
             "label", "boxes", "mask", "points" or "embedding".
-        count, split: Which images are taken from a source. The default is up to 512.
+        classes: The model's class names in its own order, as a list or a file with one on a line.
+        metric: A function from one sample's outputs and its photo's name to your own score.
+        choice: Which photos are taken from a source, such as `count` and `split`, as for `build`.
+        no_saturation: Whether to judge as on a processor that does not saturate, such as Arm.
         labels: For a set, the labelled source that it was built from.
         max_loss: The most points that may be lost for the result to be `ok`. It needs labels.
         report: An HTML file to write, with both models' answers on the worst photos.
@@ -81,24 +72,21 @@ def compare(
         >>> result.verdict, round(result.agreement, 2), round(result.labelled.loss, 1)
         ('sound', 0.96, 0.4)
     """
-    check_task(task, decode)
-    strict, page = boolean("strict", strict), _checked_page(report)
-    _check_max_loss(max_loss)
-    model = load_model(float_model)
-    if decode is not None:
-        decode = decode_function(decode)
+    judging = Judging(
+        task=task, decode=decode, classes=classes, metric=metric, max_loss=max_loss, strict=strict
+    )
+    page, model, decode = _checked_page(report), load_model(float_model), judging.decode
     int8_model = named_model(int8)  # a mistyped name fails before the photos are read
-    with meanwhile(lambda: _file_runner(int8_model, model)) as loading:
+    with meanwhile(lambda: _file_runner(int8_model, model, no_saturation)) as loading:
         batches = open_batches(
             model,
             data,
             recipe=recipe,
             transform=transform,
-            count=count,
-            split=split,
             labels=labels,
             with_truth=True,
             progress=progress,
+            **choice,
         )
     if max_loss is not None and batches.truth is None:
         hint = f"{LABEL_FORMS} For a set, give them with --labels SOURCE."
@@ -122,11 +110,7 @@ def compare(
     ]
     notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *judgement.notes]
     judgement = replace(judgement, notes=notes + recipe_check.notes, problems=problems)
-    result = Comparison(
-        **{field.name: getattr(judgement, field.name) for field in fields(Findings)},
-        worst_layers=layers.result(),
-        ok=not any(strict or problem.severity == "error" for problem in problems),
-    )
+    result = replace(judgement.findings, worst_layers=layers.result(), strict=judging.strict)
     if page:
         from calibprep.report.comparison import write_comparison
 
@@ -135,9 +119,9 @@ def compare(
     return result
 
 
-def _file_runner(int8: Model | None, like: Model) -> Runner | None:
+def _file_runner(int8: Model | None, like: Model, no_saturation: bool) -> Runner | None:
     """Other runners need the samples first, or the caller's thread."""
-    return ModelRunner(int8, like, AT_ONCE) if int8 else None
+    return ModelRunner(int8, like, AT_ONCE, no_saturation) if int8 else None
 
 
 def _checked_page(report: StrPath | None) -> Path | None:
@@ -150,12 +134,6 @@ def _checked_page(report: StrPath | None) -> Path | None:
     if any(os.path.isfile(folder) for folder in page.parents):
         raise UsageError("has a file in place of a folder", "Give --report another path.", page)
     return page.absolute()
-
-
-def _check_max_loss(max_loss: object) -> None:
-    is_in_range = isinstance(max_loss, Real) and 0 <= float(max_loss) <= 100
-    if max_loss is not None and (not is_in_range or isinstance(max_loss, bool)):
-        raise UsageError(f"--max-loss is {max_loss!r}, expected points from 0 to 100")
 
 
 def _swapped_notes(model: Model) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from calibprep.cli import terminal
-from calibprep.cli.compare import Decoding
+from calibprep.cli.judging import DecodingFlags
 from calibprep.cli.options import Json, Text, argument, common, option
 from calibprep.problems import CalibprepError, UsageError
 from calibprep.problems.wording import counted
@@ -45,7 +45,7 @@ def match(
     ] = None,
     size: Annotated[Text, _for_model("--size", "WxH", "If the model leaves it open.")] = None,
     count: Annotated[int | None, _for_model("--count", "N", "The photos to use (48).")] = None,
-    decoding: Decoding,
+    decoding: DecodingFlags,
     against: Annotated[
         Text, _for_tensor("--against", "SET", "List where this set's recipe differs.")
     ] = None,
@@ -90,7 +90,7 @@ def _from_model(
     output: str | None,
     size: str | None,
     count: int | None,
-    decoding: Decoding,
+    decoding: DecodingFlags,
     json: bool,
 ) -> int:
     from calibprep.cli.recipe_options import size_from

@@ -87,6 +87,18 @@ class RecipeFlags(NamedRecipe):
 
 
 @dataclass(frozen=True)
+class DataFlags(RecipeFlags):
+    """Which samples a model is run on, and how they are made."""
+
+    count: Annotated[Text, common("--count", "N|all", "How many photos to take.")] = None
+    split: Annotated[Text, common("--split", "NAME", "A data set's part, such as val.")] = None
+    labels: Annotated[Text, common("--labels", "SOURCE", "For a set: its labelled source.")] = None
+    transform: Annotated[
+        Text, _named("--transform", "FILE.py:FUNCTION", "Your own code, in place of a recipe.")
+    ] = None
+
+
+@dataclass(frozen=True)
 class RecipeOptions(RecipeFlags):
     model: Annotated[
         Text, common("--model", "MODEL", "An ONNX or TFLite file, for the size, layout and batch.")

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from calibprep.cli.options import NamedRecipe
+from calibprep.cli.options import DataFlags, NamedRecipe
 from calibprep.problems import UsageError, whole_number
 from calibprep.recipes.fields import MAX_SIDE, PartialRecipe, number, parsed
 from calibprep.sampling.resolving import RecipeRequest
+from calibprep.system.shell import shell_word
 from calibprep.system.user_code import load_function
 
 
@@ -29,6 +30,36 @@ def request_from(options: NamedRecipe) -> RecipeRequest:
 def transform_from(text: str | None) -> Callable[[Any], Any] | None:
     """Call it inside `terminal.users_code`, as an import may print."""
     return load_function(text, "--transform", "transform-failed") if text else None
+
+
+def data_keywords(flags: DataFlags) -> dict[str, Any]:
+    """As the public functions take them. Call it inside `terminal.users_code`."""
+    return {
+        "recipe": request_from(flags),
+        "transform": transform_from(flags.transform),
+        "count": int(flags.count) if flags.count and flags.count.isdecimal() else flags.count,
+        "split": flags.split,
+        "labels": flags.labels,
+    }
+
+
+def compare_command(
+    models: list[str], data: str, check: list[str], flags: DataFlags, judging: dict[str, Any]
+) -> str:
+    """The command that shows what `quantize` has judged, with the options that it was given."""
+    from calibprep.sets.opening import glance_at
+
+    given = vars(flags) | judging | {"count": None, "split": None}
+    seen = glance_at(data)
+    if seen and not seen.may_be_photos:  # beside a set, it was for --check
+        given["transform"] = None
+    words = ["calibprep", "compare", *models, data]
+    for name, value in given.items():
+        if isinstance(value, bool):
+            words.append(f"--{name}" if value else f"--no-{name}")
+        elif value is not None:
+            words += [f"--{name.replace('_', '-')}", str(value)]
+    return " ".join(map(shell_word, [*words, "--report", "report.html"]))
 
 
 def constants_from(settings: list[str] | None) -> dict[str, list[float]]:

@@ -19,7 +19,7 @@ from calibprep.evaluation.answers import (
 )
 from calibprep.evaluation.boxes import iou
 from calibprep.evaluation.verdict import Evidence, Limits
-from calibprep.problems.wording import counted
+from calibprep.problems.wording import counted, percent
 from calibprep.system.arrays import Array
 
 LEAST_SCORE = 0.05  # fainter boxes play no part in agreement
@@ -187,15 +187,6 @@ def _embeddings(reference: Embedding, candidate: Embedding, side: float) -> Tall
     is_comparable = wanted.shape == found.shape and 0 < lengths < math.inf
     cosine = round(max(float(wanted @ found / lengths), 0), 12) if is_comparable else 0.0
     return Tally(cosine, 1 - cosine, weight=1, harm=1 - cosine, drift=math.sqrt(1 - cosine))
-
-
-def percent(part: float, whole: float = 1) -> str:
-    """Never 100% or 0% for what is only nearly so."""
-    share = part / whole
-    shown = round(100 * share)
-    if shown == 100 and share < 1:
-        return f"{math.floor(1000 * share) / 10}%"
-    return f"{math.ceil(1000 * share) / 10}%" if shown == 0 < share else f"{shown}%"
 
 
 class Measure(NamedTuple):

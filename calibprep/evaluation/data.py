@@ -1,7 +1,7 @@
 """The one way from a model and the user's data to batches: a set, tensors or photos."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -61,6 +61,8 @@ class CalibrationData(NamedTuple):
     is_checked_on_the_set: bool
     problems: list[Problem]
     notes: list[str]
+    # As many unseen samples as there are, up to this number. Those of `check` come first.
+    larger_check: Callable[[int], Batches]
 
 
 def open_batches(
@@ -69,11 +71,11 @@ def open_batches(
     *,
     recipe: Any = None,
     transform: Any = None,
-    count: int | str | None = None,
-    split: str | None = None,
     labels: Any = None,
     with_truth: bool = False,
     progress: Progress | None = None,
+    count: int | str | None = None,
+    split: str | None = None,
 ) -> Batches:
     """Raises UnusableSet if a set has an error, and UsageError if it is not this model's.
 
@@ -109,10 +111,11 @@ def open_calibration(
     check: Any = None,
     recipe: Any = None,
     transform: Any = None,
-    count: int | str | None = None,
-    split: str | None = None,
+    labels: Any = None,
     progress: Progress | None = None,
     most_checked: int = MOST_CHECKED,
+    count: int | str | None = None,
+    split: str | None = None,
 ) -> CalibrationData:
     """Samples to calibrate on, and those of other photos to check on, where there are any.
 
@@ -138,7 +141,8 @@ def open_calibration(
         message = "has no batch of usable photos that are not in the set, so the set is used"
         problems.append(warning("check-overlaps", "--check", message, "Give it other photos."))
     checked = held_out or calibration.at_most(most_checked)
-    return CalibrationData(calibration, checked, not held_out, problems, calibration.notes)
+    notes = calibration.notes
+    return CalibrationData(calibration, checked, not held_out, problems, notes, lambda _: checked)
 
 
 class _Opened(NamedTuple):

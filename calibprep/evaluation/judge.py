@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from calibprep.evaluation.agreement import LEAST_SCORE, Agreement, Tally, as_cou
 from calibprep.evaluation.answers import Answer, ClassNames, names_in
 from calibprep.evaluation.batches import Batch, Batches, Origin
 from calibprep.evaluation.interpretation import Interpretation, interpretation_of, samples_of
+from calibprep.evaluation.layers import Drop
 from calibprep.evaluation.metrics import Labelled
 from calibprep.evaluation.pairing import MOST_PROBED_BYTES, PROBED_SAMPLES, Results
 from calibprep.evaluation.signal import OutputFigures, Signal, worst_db
@@ -84,7 +85,9 @@ class Findings:
     notes: sentences on what was decided for you.
     worst: up to twelve samples on which the answers differ, the most telling first.
     outputs: each output's kind and signal figures.
+    worst_layers: for two ONNX files, up to five layers at which the error grows most.
     problems: every warning and error.
+    strict: whether a warning, too, makes the result not `ok`.
     """
 
     task: str | None
@@ -96,7 +99,13 @@ class Findings:
     notes: list[str]
     worst: list[WorstSample]
     outputs: dict[str, OutputFigures]
+    worst_layers: list[Drop]
     problems: list[Problem]
+    strict: bool
+
+    @property
+    def ok(self) -> bool:
+        return not any(self.strict or problem.severity == "error" for problem in self.problems)
 
 
 @dataclass(frozen=True)
@@ -110,6 +119,10 @@ class Judgement(Findings):
     @property
     def is_noisy(self) -> bool:
         return any(problem.code == "int8-noisy" for problem in self.problems)
+
+    @property
+    def findings(self) -> Findings:
+        return Findings(**{field.name: getattr(self, field.name) for field in fields(Findings)})
 
     def examples(self, batches: Batches) -> list[Example]:
         return [
@@ -270,7 +283,9 @@ class _Run:
             notes=notes,
             worst=worst,
             outputs=outputs,
+            worst_layers=[],
             problems=problems,
+            strict=False,
             score=self._score(outputs),
             class_names=names,
             differences=differences,

@@ -26,8 +26,6 @@ class OutputFigures:
     kind: Kind
     sqnr_db: float | None = None
     column_snr_db: float | None = None
-    top1_agreement: float | None = None
-    cosine_similarity: float | None = None
 
 
 def decibels(signal: float, noise: float) -> float | None:
@@ -97,8 +95,7 @@ class _Variation:
 class _Sums:
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._rows = self._agreed = 0
-        self._cosines = 0.0
+        self._rows = 0
         # Each column's first value is taken off it, so that float32 can hold a small variance.
         self._first_row: Any = None
         self._columns: Any = 0  # each column's sum, sum of squares and sum of squared noise
@@ -123,12 +120,6 @@ class _Sums:
         squares = (np.einsum("ij,ij->j", part, part) for part in (shifted, noise))
         self._columns += np.stack([shifted.sum(axis=0), *squares], dtype=np.float64)
         self._rows += len(reference)
-        if self._kind == "class scores":
-            self._agreed += int((reference.argmax(axis=1) == candidate.argmax(axis=1)).sum())
-        if self._kind == "embedding":
-            lengths = np.linalg.norm(reference, axis=1) * np.linalg.norm(candidate, axis=1)
-            cosines = (reference * candidate).sum(axis=1) / lengths
-            self._cosines += float(cosines[np.isfinite(cosines)].sum())
 
     def figures(self) -> OutputFigures:
         if self._kind == "selection" or not self._rows:
@@ -145,6 +136,4 @@ class _Sums:
             self._kind,
             decibels(float(energies.sum()), float(noises.sum())),
             column_snr,
-            self._agreed / self._rows if self._kind == "class scores" else None,
-            self._cosines / self._rows if self._kind == "embedding" else None,
         )

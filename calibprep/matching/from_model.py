@@ -61,11 +61,13 @@ def rank_recipes(
     count: int | None = None,
     task: str | None = None,
     decode: Any = None,
+    classes: Any = None,
     progress: Progress | None = None,
+    **choice: Any,
 ) -> Ranking:
     """`size` is for a model that leaves its own open, and `count` the most photos to use."""
     count = DEFAULT_COUNT if count is None else whole_number("--count", count, 2, MOST_COUNT)
-    search = _Search(load_model(model), source, size, count, progress)
+    search = _Search(load_model(model), source, size, count, progress, choice)
     search.interpret(task, decode)
     metric = None
     if labelled := search.by_labels():
@@ -101,7 +103,9 @@ class _Search:
         size: tuple[int, int] | None,
         count: int,
         progress: Progress | None,
+        choice: dict[str, Any],
     ) -> None:
+        self._choice = choice
         self._model, self._source, self._count, self._progress = model, source, count, progress
         self._runner = open_runner(model)
         self._trials: dict[Recipe, Trial] = {}  # by a recipe that stands for the canvas
@@ -120,7 +124,7 @@ class _Search:
     def trial(self, recipe: Recipe) -> Trial:
         canvas = with_values(recipe, self._values[0])
         if canvas not in self._trials:
-            batches = open_photos(self._model, self._source, canvas, self._count)
+            batches = open_photos(self._model, self._source, canvas, self._count, **self._choice)
             self._trials[canvas] = Trial(batches, self._runner)
         return self._trials[canvas]
 

@@ -1,5 +1,6 @@
 """Pieces of messages. Users' text stays text in them."""
 
+import math
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -25,6 +26,15 @@ def some(names: Collection[object], most: int = 5) -> str:
 def counted(number: int, noun: str) -> str:
     plural = "es" if noun.endswith(("ch", "ss")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """Never 100% or 0% for what is only nearly so."""
+    share = part / whole
+    shown = round(100 * share)
+    if shown == 100 and share < 1:
+        return f"{math.floor(1000 * share) / 10}%"
+    return f"{math.ceil(1000 * share) / 10}%" if shown == 0 < share else f"{shown}%"
 
 
 def dimensions(shape: Iterable[object]) -> str:

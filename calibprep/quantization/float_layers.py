@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from calibprep.evaluation.agreement import percent
 from calibprep.evaluation.judge import Judge, Judgement
 from calibprep.evaluation.verdict import Verdict
 from calibprep.models.graph import Node
 from calibprep.problems import UsageError, whole_number
+from calibprep.problems.wording import percent
 from calibprep.quantization.quantizer import Quantizer
 from calibprep.runtimes.onnx_runtime import Session
 from calibprep.system.linux import release_freed_memory

@@ -1,19 +1,17 @@
 """The steps that `quantize` and `calibrate` share: samples, ranges, float layers and a verdict."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import CalibrationData, open_calibration
-from calibprep.evaluation.judge import Judge
-from calibprep.evaluation.layers import Drop, worst_layers
-from calibprep.evaluation.metrics import Labelled
+from calibprep.evaluation.judge import Findings, Judge
+from calibprep.evaluation.layers import worst_layers
+from calibprep.evaluation.options import Judging
 from calibprep.evaluation.recipe_doubt import RecipeCheck, check_recipe
-from calibprep.evaluation.signal import OutputFigures
-from calibprep.evaluation.tasks import check_task
-from calibprep.evaluation.verdict import Verdict, verdict_problems
+from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.graph import Graph, is_layer
 from calibprep.models.model import Model
 from calibprep.models.plugins import refuse_plugins
@@ -26,43 +24,28 @@ from calibprep.quantization.ranges import METHODS
 from calibprep.quantization.schemes import Scheme
 from calibprep.runtimes import onnx_runtime
 from calibprep.system.linux import release_freed_memory
-from calibprep.system.workers import Progress
 
 _TUNING_SAMPLES = 32
 _TRACED_SAMPLES = 2
 
 
 @dataclass(frozen=True)
-class Figures:
-    """What `quantize` and `calibrate` both report.
+class Quantization(Findings):
+    """What `quantize` and `calibrate` both report: all that `Findings` lists, and the following.
 
-    verdict: "sound", "doubtful", "broken" or "cannot tell". It needs no labels.
-    outputs: each output's kind and signal figures, on `images` samples.
-    checked_on_the_set: whether those were the set's own, which flatters the result.
+    checked_on_the_set: whether the `samples` were the set's own, which flatters the result.
+    calibration_samples: how many samples gave the ranges.
     layers: how many layers (Conv, ConvTranspose, Gemm, MatMul) are in INT8.
     float_layers: the names of the others, and of nodes that do a layer's work, such as an LSTM.
     float_share: their share of the multiply-adds, from 0 to 1.
-    worst_layers: up to five layers at which the error grows most.
-    problems: every warning, those about the set included.
-    task, agreement, labelled, summary, notes: as for `compare`.
     """
 
-    verdict: Verdict
-    outputs: dict[str, OutputFigures]
-    images: int
     checked_on_the_set: bool
-    calibration_images: int
+    calibration_samples: int
     method: str
     layers: int
     float_layers: list[str]
     float_share: float
-    worst_layers: list[Drop]
-    problems: list[Problem]
-    task: str | None
-    agreement: float | None
-    labelled: Labelled | None
-    summary: list[str]
-    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -72,20 +55,14 @@ class QuantizeOptions:
     method: str
     float_layers: int | str
     exclude: str | Iterable[str]
-    check: Any
-    recipe: Any
-    transform: Any
-    count: int | str | None
-    split: str | None
-    task: str | None
-    decode: Any
-    progress: Progress | None
+    judging: Judging
+    data: dict[str, Any]  # the keywords of `open_calibration`
 
 
 class Outcome(NamedTuple):
     trial: Trial  # the one that was chosen
     quantized: Any  # its model
-    figures: Figures
+    result: Quantization
     calibration: Batches
     judge: Judge  # of the samples that the figures are from
 
@@ -95,14 +72,15 @@ def run(
 ) -> Outcome:
     """Everything but writing the output."""
     one_of("--method", options.method, METHODS)
-    check_task(options.task, options.decode)
     float_layers.checked_count(options.float_layers)
     refuse_plugins(model.float_graph(), model)
     data = _opened(model, source, output, options)
     with onnx_runtime.running(model):
         # A cache is judged on the check's samples only once, unless the search uses them too.
         is_reused = not scheme.is_cache or _tuning_batches(data) is data.check
-        judge = Judge(model, data.check, options.task, options.decode, keep=is_reused)
+        judge = Judge(
+            model, data.check, options.judging.task, options.judging.decode, keep=is_reused
+        )
         trial, advice, recipe_check = _searched(model, data, judge, scheme, options, output)
         quantizer, in_float, judgement = trial
         quantized, int8_layers = quantizer.quantized(in_float), quantizer.int8_layers(in_float)
@@ -114,38 +92,27 @@ def run(
     problems = data.problems + recipe_check.problems + _inner_layer_problems(quantizer.graph)
     problems += [problem for problem in judgement.problems if problem not in requests]
     problems += verdict_problems(judgement.verdict, output, advice)
-    figures = Figures(
-        verdict=judgement.verdict,
-        outputs=judgement.outputs,
-        images=judgement.samples,
+    findings = replace(
+        judgement.findings,
+        notes=[*data.notes, *judgement.notes, *recipe_check.notes, *map(str, requests)],
+        worst_layers=drops,
+        problems=problems,
+        strict=options.judging.strict,
+    )
+    result = Quantization(
+        **vars(findings),
         checked_on_the_set=data.is_checked_on_the_set,
-        calibration_images=data.calibration.samples,
+        calibration_samples=data.calibration.samples,
         method=options.method,
         layers=len(int8_layers),
         float_layers=[name for name in quantizer.shares if name not in int8_layers],
         float_share=quantizer.float_share(in_float),
-        worst_layers=drops,
-        problems=problems,
-        task=judgement.task,
-        agreement=judgement.agreement,
-        labelled=judgement.labelled,
-        summary=judgement.summary,
-        notes=[*data.notes, *judgement.notes, *recipe_check.notes, *map(str, requests)],
     )
-    return Outcome(trial, quantized, figures, data.calibration, judge)
+    return Outcome(trial, quantized, result, data.calibration, judge)
 
 
 def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -> CalibrationData:
-    data = open_calibration(
-        model,
-        source,
-        check=options.check,
-        recipe=options.recipe,
-        transform=options.transform,
-        count=options.count,
-        split=options.split,
-        progress=options.progress,
-    )
+    data = open_calibration(model, source, **options.data)
     inputs = [*model.files, *data.calibration.files, *data.check.files]
     is_an_input = output.exists() and any(p.exists() and output.samefile(p) for p in inputs)
     if output.is_dir() or is_an_input:
@@ -167,7 +134,7 @@ def _searched(
     """The chosen float layers, the advice, and whether the recipe is in doubt."""
     batches, tuner = _tuning_batches(data), judge
     if batches is not data.check:
-        tuner = Judge(model, batches, options.task, options.decode, judge.reference)
+        tuner = Judge(model, batches, options.judging.task, options.judging.decode, judge.reference)
     recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
     quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
     checking = Trials(quantizer, judge, str(output), labelled=True)

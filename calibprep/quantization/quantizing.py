@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from calibprep.evaluation.judge import Judgement
-from calibprep.evaluation.signal import OutputFigures, worst_db
+from calibprep.evaluation.options import Judging
+from calibprep.evaluation.signal import worst_db
 from calibprep.models.model import load_model
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
 from calibprep.quantization import pipeline, schemes
-from calibprep.quantization.pipeline import Figures, QuantizeOptions
+from calibprep.quantization.pipeline import Quantization, QuantizeOptions
 from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
@@ -22,37 +23,24 @@ _NOTICEABLE_DB = 1.0
 
 
 @dataclass(frozen=True)
-class Quantized(Figures):
-    """The result of `quantize`: all that `Figures` lists, and the following.
+class Quantized(Quantization):
+    """The result of `quantize`: all that `Quantization` lists, and the following.
 
-    outputs_here: as `outputs`, but as this processor computes them, saturation included.
     float_ms, int8_ms: one inference on one thread of this machine. None for TensorRT.
     float_bytes, int8_bytes: the sizes of the files.
     trtexec: the command that builds the engine, for each range of TensorRT's versions.
     """
 
-    outputs_here: dict[str, OutputFigures]
     float_ms: float | None
     int8_ms: float | None
     float_bytes: int
     int8_bytes: int
     trtexec: dict[str, str]
 
-    @property
-    def sqnr_db(self) -> dict[str, float | None]:
-        """Of each output, on this processor. None if it cannot be compared value by value."""
-        return {name: found.sqnr_db for name, found in self.outputs_here.items()}
-
-    @property
-    def top1_agreement(self) -> dict[str, float]:
-        """Of each output that holds class scores, on this processor."""
-        shares = {name: found.top1_agreement for name, found in self.outputs_here.items()}
-        return {name: share for name, share in shares.items() if share is not None}
-
 
 def quantize(
     model: StrPath,
-    set: Any,
+    data: Any,
     output: StrPath,
     *,
     target: str = "onnxruntime",
@@ -61,19 +49,23 @@ def quantize(
     exclude: str | Iterable[str] = (),
     weight_bits: int = 8,
     check: Any = None,
+    labels: Any = None,
     recipe: Any = None,
     transform: Any = None,
-    count: int | str | None = None,
-    split: str | None = None,
     task: str | None = None,
     decode: Any = None,
+    classes: Any = None,
+    metric: Any = None,
+    max_loss: float | None = None,
+    strict: bool = False,
     progress: Progress | None = None,
+    **choice: Any,
 ) -> Quantized:
     """Write an INT8 model with Q/DQ nodes, and say whether it has kept its accuracy.
 
     Args:
         model: The float ONNX file, which is not changed.
-        set: A calibration set, which is validated first: an error in it is a DataError. Or any
+        data: A calibration set, which is validated first: an error in it is a DataError. Or any
             source of photos, of which some calibrate and others check.
         output: The ONNX file to write.
         target: "onnxruntime", or "tensorrt" for symmetric int8 in the places that it wants.
@@ -85,8 +77,9 @@ def quantize(
             labels, the result has the points lost.
         recipe: The preprocessing of photos, or of a set of plain pixels or from elsewhere.
         transform: Your own preprocessing of photos. `check` needs the one that made the set.
-        count, split: Which photos are taken from a source.
-        task, decode: How outputs become answers, as for `compare`.
+        labels: For a set that is checked, the labelled source that it was built from.
+        choice: Which photos are taken from a source, such as `count` and `split`, as for `build`.
+        task, decode, classes, metric, max_loss, strict: The judging, as for `compare`.
         progress: Called with the samples done and the samples in all, for each long step.
 
     Returns:
@@ -99,20 +92,12 @@ def quantize(
     """
     model, output = load_model(model), checked_path("the output", output)
     scheme = _scheme(target, weight_bits)
-    options = QuantizeOptions(
-        method=method,
-        float_layers=float_layers,
-        exclude=exclude,
-        check=check,
-        recipe=recipe,
-        transform=transform,
-        count=count,
-        split=split,
-        task=task,
-        decode=decode,
-        progress=progress,
+    judging = Judging(
+        task=task, decode=decode, classes=classes, metric=metric, max_loss=max_loss, strict=strict
     )
-    trial, quantized, figures, _, judge = pipeline.run(model, set, output, scheme, options)
+    choice.update(check=check, labels=labels, recipe=recipe, transform=transform, progress=progress)
+    options = QuantizeOptions(method, float_layers, exclude, judging, choice)
+    trial, quantized, figures, _, judge = pipeline.run(model, data, output, scheme, options)
     here, float_ms, int8_ms, commands = trial.judgement, None, None, {}
     if target == "tensorrt":
         shapes = trtexec.dynamic_shapes(model.graph, trial.quantizer.observed.shapes)
@@ -128,7 +113,6 @@ def quantize(
     problems = figures.problems + _saturation_problems(trial.judgement, here, output)
     return Quantized(
         **vars(replace(figures, problems=problems)),
-        outputs_here=here.outputs,
         float_ms=float_ms,
         int8_ms=int8_ms,
         float_bytes=model.nbytes,

@@ -12,13 +12,13 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 from PIL import Image
 
-from calibprep.evaluation.agreement import matched, percent
+from calibprep.evaluation.agreement import matched
 from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label, Mask, Points
 from calibprep.evaluation.boxes import best_first, iou
 from calibprep.evaluation.judge import Example, Findings
 from calibprep.evaluation.verdict import MEANINGS
 from calibprep.problems import StrPath, grouped
-from calibprep.problems.wording import counted, visible
+from calibprep.problems.wording import counted, percent, visible
 from calibprep.report.pictures import encoded
 from calibprep.system.arrays import Array
 from calibprep.system.files import write_whole

@@ -27,7 +27,9 @@ _MOST_CLIPPED_SHARE = 0.1
 class ModelRunner:
     """Any thread may call it. It runs up to `at_once` batches side by side, and the others wait."""
 
-    def __init__(self, model: Model, like: Model | None = None, at_once: int = 1) -> None:
+    def __init__(
+        self, model: Model, like: Model | None = None, at_once: int = 1, no_saturation: bool = False
+    ) -> None:
         self.model, self.name = model, str(model)
         self.notes: list[str] = []
         self._like = like
@@ -43,7 +45,7 @@ class ModelRunner:
             if model.format == "onnx":
                 # Each caller is one of the threads, and they share the rest.
                 threads = max(1, usable_cores() - at_once + 1)
-                self._infer = onnx_runtime.unsaturated_session(model.graph, threads)
+                self._infer = onnx_runtime.session_for(model.graph, threads, no_saturation)
             else:  # an interpreter holds the tensors of one batch
                 self._infer, at_once = litert.Interpreter(model.path), 1
         self._turn = threading.Semaphore(at_once)

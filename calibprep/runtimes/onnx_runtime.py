@@ -97,6 +97,10 @@ def saturates() -> bool:
     return bool((Session(model, threads=1)(feed)["sums"] != 4 * 255 * 127).any())
 
 
+def session_for(graph: Graph, threads: int, no_saturation: bool) -> Session:
+    return unsaturated_session(graph, threads)
+
+
 def unsaturated_session(graph: Graph, threads: int) -> Session:
     """Gives the error of quantization alone, the same on every processor."""
     # A model that rounds its own float weights is meant for another runtime, and ONNX Runtime

@@ -6,9 +6,10 @@ from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from calibprep.problems import Problem, StrPath, warning
+from calibprep.system.arrays import Array
 from calibprep.system.files import Opened
 
 IMAGE_SUFFIXES = frozenset(
@@ -54,7 +55,10 @@ class AnnotatedObject(NamedTuple):
     box: Box
     class_id: ClassId
     is_crowd: bool = False
-    area: float | None = None  # of its mask, in the pixels of the box's frame, if the labels say
+    # The rest is in the units of the box's frame, and None unless the labels have it.
+    area: float | None = None  # of its mask
+    outline: Any = None  # in COCO's form: a list of polygons, or run lengths
+    keypoints: Sequence[float] | None = None  # x, y and visibility for each point
 
 
 class Truth(NamedTuple):
@@ -70,6 +74,7 @@ class Truth(NamedTuple):
     classes: dict[ClassId, str]
     objects: Callable[[str], Sequence[AnnotatedObject] | None] = lambda name: None
     label: Callable[[str], ClassId | None] = lambda name: None
+    mask: Callable[[str], Array | None] = lambda name: None  # H x W class indices
 
 
 @dataclass

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from calibprep.evaluation.options import Judging
 from calibprep.models.graph import Graph
 from calibprep.models.model import load_model
 from calibprep.problems import StrPath, UsageError, checked_path
 from calibprep.quantization import pipeline
 from calibprep.quantization.observing import Observed
-from calibprep.quantization.pipeline import Figures, QuantizeOptions
+from calibprep.quantization.pipeline import Quantization, QuantizeOptions
 from calibprep.quantization.preparing import prepared
 from calibprep.quantization.qdq import with_qdq
 from calibprep.quantization.quantizer import ranges_for
@@ -24,8 +25,8 @@ from calibprep.tensorrt.mixed_outputs import mixed_output_problems
 
 
 @dataclass(frozen=True)
-class Calibrated(Figures):
-    """The result of `calibrate`: all that `Figures` lists, from a simulation, and the following.
+class Calibrated(Quantization):
+    """The result of `calibrate`: all that `Quantization` lists, from a simulation, and these.
 
     scales: the cache's scale for each tensor. A tensor's range is 127 times its scale.
     trtexec: the command that builds the engine.
@@ -39,7 +40,7 @@ class Calibrated(Figures):
 
 def calibrate(
     model: StrPath,
-    set: Any,
+    data: Any,
     output: StrPath,
     *,
     tensorrt: str | int | None = None,
@@ -47,25 +48,30 @@ def calibrate(
     float_layers: int | str = "auto",
     exclude: str | Iterable[str] = (),
     check: Any = None,
+    labels: Any = None,
     recipe: Any = None,
     transform: Any = None,
-    count: int | str | None = None,
-    split: str | None = None,
     task: str | None = None,
     decode: Any = None,
+    classes: Any = None,
+    metric: Any = None,
+    max_loss: float | None = None,
+    strict: bool = False,
     progress: Progress | None = None,
+    **choice: Any,
 ) -> Calibrated:
     """Write a calibration cache for `trtexec --calib` or DeepStream, with no TensorRT and no GPU.
 
     Args:
         model: The very ONNX file that will go to the device. It is not changed.
-        set: A calibration set, or any source of photos, as for `quantize`.
+        data: A calibration set, or any source of photos, as for `quantize`.
         output: The cache to write. Its record is written beside it, as NAME.calibprep.json.
         tensorrt: The version that will read the cache, such as "8.5.2" or 8502. It is required.
         method: How ranges are found: "squared-error", "minmax", "percentile" or "entropy".
         float_layers: How many fragile layers stay in float, or "auto" to measure that.
         exclude: Names of further nodes that stay in float, or patterns such as "/head/*".
-        check, recipe, transform, count, split, task, decode: As for `quantize`.
+        check, labels, recipe, transform, choice: The data, as for `quantize`.
+        task, decode, classes, metric, max_loss, strict: The judging, as for `compare`.
         progress: Called with the samples done and the samples in all, for each long step.
 
     Returns:
@@ -79,20 +85,12 @@ def calibrate(
     """
     model, output = load_model(model), checked_path("the output", output)
     version = trtexec.version_number(tensorrt)
-    options = QuantizeOptions(
-        method=method,
-        float_layers=float_layers,
-        exclude=exclude,
-        check=check,
-        recipe=recipe,
-        transform=transform,
-        count=count,
-        split=split,
-        task=task,
-        decode=decode,
-        progress=progress,
+    judging = Judging(
+        task=task, decode=decode, classes=classes, metric=metric, max_loss=max_loss, strict=strict
     )
-    trial, _, figures, batches, _ = pipeline.run(model, set, output, CACHE, options)
+    choice.update(check=check, labels=labels, recipe=recipe, transform=transform, progress=progress)
+    options = QuantizeOptions(method, float_layers, exclude, judging, choice)
+    trial, _, figures, batches, _ = pipeline.run(model, data, output, CACHE, options)
     quantizer = trial.quantizer
     entries = quantizer.cache_entries(trial.layers)
     cache = new_cache(version, ((name, span.magnitude / LEVELS) for name, span in entries.items()))

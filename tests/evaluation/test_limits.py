@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from calibprep.evaluation.agreement import Agreement, as_counted, percent
+from calibprep.evaluation.agreement import Agreement, as_counted
 from calibprep.evaluation.answers import Boxes, ClassNames, Embedding, Label, Mask, Points
 from calibprep.evaluation.metrics import Labelled
 from calibprep.evaluation.scoring import sentence
 from calibprep.evaluation.signal import OutputFigures
 from calibprep.evaluation.verdict import by_answers, with_labels
+from calibprep.problems.wording import percent
 
 NOTHING = Boxes(np.zeros((0, 6), "f4"))
 

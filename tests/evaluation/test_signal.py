@@ -31,12 +31,6 @@ def test_kinds_of_output(last, name, shape, kind):
     assert kinds_of(Graph(onnx.load(model)), {name: np.zeros(shape, "f4")}) == {name: kind}
 
 
-def test_a_vector_too_short_to_have_a_length_has_a_finite_cosine():
-    signal, vector = Signal({"out": "embedding"}), np.ones((1, 8), "f4")
-    signal.add({"out": vector}, {"out": vector * np.float32(1e-30)}, 1)
-    assert signal.figures()["out"].cosine_similarity == 0
-
-
 def test_a_small_variance_beside_a_large_mean_is_measured():
     random, signal = np.random.default_rng(0), Signal({"out": "other"})
     reference = (1000 + random.normal(0, 0.1, (50, 1, 40, 3))).astype("f4")

@@ -37,7 +37,7 @@ def test_several_inputs_from_a_transform(cli, command):
     command += " m.onnx set -o written --check photos --json"
     assert "again with --transform" in cli(command, status=2).err
     result = cli(command, "--transform prepare.py:pair").json
-    assert (result["images"], result["checked_on_the_set"], result["layers"]) == (3, False, 2)
+    assert (result["samples"], result["checked_on_the_set"], result["layers"]) == (3, False, 2)
     if "scales" in result:
         assert result["scales"]["right"] == pytest.approx(4 * result["scales"]["left"], rel=0.01)
         assert "--shapes=left:1x3x32x32,right:1x3x32x32,gain:1x1" in result["trtexec"]
@@ -57,7 +57,7 @@ def test_a_constant_input_and_a_fixed_batch(cli, photos, command):
     onnx_model("m.onnx", inputs, nodes, random_weights(w=(4, 3, 3, 3)))
     cli("build", photos, "-o set --model m.onnx --scale 1/255 --count 8 --extra size=32,32")
     result = cli(command, "m.onnx set -o written --json --check", photos).json
-    assert (result["images"], result["verdict"]) == (4, "sound")
+    assert (result["samples"], result["verdict"]) == (4, "sound")
 
 
 def test_clips_from_an_iterable():
@@ -74,7 +74,7 @@ def test_a_set_of_boxes_is_checked_on_boxes():
     cp.build(coco, "all", recipe, boxes="tight", count="all")
     others = [name for name in sources_of("all") if name not in sources_of("set")]
     result = cp.quantize(classifier("m.onnx"), "set", "q.onnx", check=coco)
-    assert result.images == min(64, len(others)) and not result.checked_on_the_set
+    assert result.samples == min(64, len(others)) and not result.checked_on_the_set
     assert cp.quantize("m.onnx", "all", "q.onnx", check=coco).checked_on_the_set
 
 
@@ -83,7 +83,7 @@ def test_photos_in_place_of_a_set(cli, photos, command):
     command += f" {classifier('m.onnx')} {photos} -o written"
     assert "--preset" in cli(command, status=2).err
     result = cli(command, "--scale 1/255 --count 9 --json").json
-    assert (result["calibration_images"], result["images"]) == (9, 3)
+    assert (result["calibration_samples"], result["samples"]) == (9, 3)
     assert (result["checked_on_the_set"], result["task"]) == (False, "classes")
 
 
@@ -117,7 +117,7 @@ def test_a_set_to_check_on_gives_the_figures_of_compare(calib):
     cp.build("more", "other", cp.BatchStream(calib).recipe)
     result = cp.quantize(residual("m.onnx"), calib, "q.onnx", check="other")
     compared = cp.compare("m.onnx", "q.onnx", "other")
-    assert (result.images, result.checked_on_the_set) == (10, False)
+    assert (result.samples, result.checked_on_the_set) == (10, False)
     for field in ("task", "agreement", "verdict", "outputs"):
         assert getattr(result, field) == getattr(compared, field)
 

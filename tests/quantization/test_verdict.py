@@ -15,7 +15,7 @@ def test_column_snr_is_the_noise_over_each_columns_variance(calib):
     exact, rough = (results(model, cp.BatchStream(calib)) for model in ("m.onnx", "q.onnx"))
     ratios = ((exact - rough) ** 2).mean(axis=(0, 2)) / exact.var(axis=(0, 2))
     assert figures.column_snr_db == pytest.approx(-10 * np.log10(ratios.mean()), abs=0.01)
-    assert (figures.kind, figures.top1_agreement) == ("detections", None)
+    assert figures.kind == "detections"
 
 
 @pytest.mark.parametrize("command", ["quantize", "calibrate --tensorrt 8.5.2"])
