@@ -20,7 +20,7 @@ _Model = Annotated[str, argument("MODEL.onnx", "The float model.")]
 _Data = Annotated[str, argument("DATA", "A calibration set, or any source of photos.")]
 _METHODS = "How ranges are found: squared-error (default), minmax, percentile or entropy."
 _VERSION = "The board's version, such as 8.5.2. Required."
-_BITS = "8 (default), or 7 for x86 processors without VNNI."
+_BITS = "The default is safe on every x86 processor. 8 is for Arm, or x86 with VNNI."
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def quantize(
         str, common("--for", "RUNTIME", "onnxruntime (default) or tensorrt.")
     ] = "onnxruntime",
     options: QuantizeFlags,
-    weight_bits: Annotated[int, _accuracy("--weight-bits", "8|7", _BITS)] = 8,
+    weight_bits: Annotated[int | None, _accuracy("--weight-bits", "8|7", _BITS)] = None,
     judging: JudgingFlags,
     samples: DataFlags,
     output: OutputFlags,

@@ -107,8 +107,10 @@ class _Writer:
         weight = self._graph.constant(layer.input[1])
         axis = _channel_axis(layer, weight)
         others = tuple(n for n in range(weight.ndim) if n != axis)
-        levels = 2 ** (self._scheme.weight_bits - 1) - 1
+        levels = 2 ** ((self._scheme.weight_bits or 8) - 1) - 1
         scales = np.abs(weight).max(axis=others) / levels
+        if self._scheme.weight_bits is None and not _is_depthwise(layer, weight):
+            scales = np.maximum(scales, _largest_pairs(layer, weight, axis) / levels)
         bias = None if axis is None else self._bias_of(layer, len(scales))
         input_scale = self._scale_and_zero(layer.input[0])[0]
         if bias and self._scheme.weights == "integers":
@@ -196,6 +198,28 @@ def _channel_axis(layer: Node, weight: Array) -> int | None:
     if layer.op_type == "MatMul":
         return 1 if weight.ndim == 2 else None
     return 1 if layer.op_type == "ConvTranspose" else 0
+
+
+def _is_depthwise(layer: Node, weight: Array) -> bool:
+    """Such a layer has kernels of its own, which add in 32 bits on every processor."""
+    return bool(attribute(layer, "group", 1) == len(weight) > 1 and weight.shape[1] == 1)
+
+
+def _largest_pairs(layer: Node, weight: Array, axis: int | None) -> Array:
+    """For each channel, the largest sum of two neighbouring weights, without its sign.
+
+    x86 without VNNI adds two neighbouring products in 16 bits. Inputs reach 255, so that sum
+    cannot saturate while the two weights add up to at most 128 steps. Scaling the sum to 127
+    leaves one step for rounding.
+    """
+    if axis is None:  # a vector, or a stack of matrices, whose rows meet the input's values
+        rows = np.swapaxes(weight, -1, -2).reshape(1, -1) if weight.ndim > 1 else weight[None]
+    elif layer.op_type == "Conv":  # a kernel is walked with its input channels innermost
+        rows = np.moveaxis(weight, 1, -1).reshape(len(weight), -1)
+    else:
+        rows = np.moveaxis(weight, axis, 0)
+    largest = np.abs(rows[:, :-1] + rows[:, 1:]).max(axis=1, initial=0)
+    return np.asarray(largest[0] if axis is None else largest)
 
 
 def _response(layer: Node, weight: Array, means: Array) -> Array:

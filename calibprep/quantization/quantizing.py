@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from calibprep.evaluation.judge import Judgement
 from calibprep.evaluation.options import Judging
-from calibprep.evaluation.signal import worst_db
 from calibprep.models.model import load_model
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
 from calibprep.quantization import pipeline, schemes
@@ -18,8 +16,6 @@ from calibprep.system.workers import Progress
 from calibprep.targets import trtexec
 
 TARGETS = {"onnxruntime": schemes.ONNXRUNTIME, "tensorrt": schemes.TENSORRT}
-
-_NOTICEABLE_DB = 1.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ def quantize(
     method: str = "squared-error",
     float_layers: int | str = "auto",
     exclude: str | Iterable[str] = (),
-    weight_bits: int = 8,
+    weight_bits: int | None = None,
     check: Any = None,
     labels: Any = None,
     recipe: Any = None,
@@ -72,7 +68,7 @@ def quantize(
         method: How ranges are found: "squared-error", "minmax", "percentile" or "entropy".
         float_layers: How many fragile layers stay in float, or "auto" to measure that.
         exclude: Names of further nodes that stay in float, or patterns such as "/head/*".
-        weight_bits: 8, or 7 for x86 processors without VNNI.
+        weight_bits: 8 or 7. By default, weights get as many steps as cannot saturate on any x86.
         check: Other photos, or a set of them, on which INT8 is compared with float. If they have
             labels, the result has the points lost.
         recipe: The preprocessing of photos, or of a set of plain pixels or from elsewhere.
@@ -97,20 +93,22 @@ def quantize(
     )
     choice.update(check=check, labels=labels, recipe=recipe, transform=transform, progress=progress)
     options = QuantizeOptions(method, float_layers, exclude, judging, choice)
-    trial, quantized, figures, _, judge = pipeline.run(model, data, output, scheme, options)
-    here, float_ms, int8_ms, commands = trial.judgement, None, None, {}
+    outcome = pipeline.run(model, data, output, scheme, options)
+    trial, quantized, figures = outcome.trial, outcome.quantized, outcome.result
+    float_ms, int8_ms, commands = None, None, {}
     if target == "tensorrt":
         shapes = trtexec.dynamic_shapes(model.graph, trial.quantizer.observed.shapes)
         commands = trtexec.commands_for_qdq(output, shapes)
     else:
         with onnx_runtime.running(model):
-            if onnx_runtime.saturates():
-                here = judge.judge(onnx_runtime.Session(quantized), labelled=False)
-            first = judge.batches[0].feed
+            first = outcome.calibration[0].feed
             float_ms, int8_ms = onnx_runtime.milliseconds([model.graph.model, quantized], first)
+    quantized.metadata_props.add(key=onnx_runtime.TARGET_KEY, value=target)
     content = quantized.SerializeToString()
     write_whole(output, content)
-    problems = figures.problems + _saturation_problems(trial.judgement, here, output)
+    problems = list(figures.problems)
+    if target == "onnxruntime" and weight_bits == 8 and figures.verdict != "sound":
+        problems += _saturation_problems(output)
     return Quantized(
         **vars(replace(figures, problems=problems)),
         float_ms=float_ms,
@@ -121,25 +119,22 @@ def quantize(
     )
 
 
-def _scheme(target: str, weight_bits: int) -> schemes.Scheme:
+def _scheme(target: str, weight_bits: int | None) -> schemes.Scheme:
     scheme = TARGETS[one_of("--for", target, TARGETS)]
-    if weight_bits not in (7, 8):
+    if weight_bits not in (None, 7, 8):
         raise UsageError(f"--weight-bits is {weight_bits!r}, expected 8 or 7")
-    if target == "tensorrt" and weight_bits == 7:
-        hint = "Leave it out: a GPU does not saturate 8-bit weights."
-        raise UsageError("--weight-bits 7 is for x86 processors, not for TensorRT", hint)
-    return scheme._replace(weight_bits=weight_bits)
+    if scheme.weight_bits == 8 and weight_bits == 7:
+        hint = "Leave it out: that hardware does not saturate 8-bit weights."
+        raise UsageError(f"--weight-bits 7 is for x86 processors, not for --for {target}", hint)
+    return scheme._replace(weight_bits=weight_bits or scheme.weight_bits)
 
 
-def _saturation_problems(exact: Judgement, here: Judgement, output: Path) -> list[Problem]:
-    pairs = [(exact.outputs[name].sqnr_db, here.outputs[name].sqnr_db) for name in exact.outputs]
-    pairs.append((worst_db(exact.outputs), worst_db(here.outputs)))
-    loss = max((a - b for a, b in pairs if a is not None and b is not None), default=0.0)
-    if loss < _NOTICEABLE_DB:
+def _saturation_problems(output: Path) -> list[Problem]:
+    if not onnx_runtime.saturates():
         return []
-    message = (
-        f"loses another {loss:.1f} dB on this processor, which saturates sums of 8-bit weights. "
-        f"That is not quantization error. With it, the verdict is '{here.verdict}'"
+    message = "was judged on this processor, which can saturate sums of 8-bit weights"
+    hint = (
+        "Leave out --weight-bits 8. If the model is for another processor, judge it with "
+        "`compare --no-saturation`."
     )
-    hint = "If the model is to run on x86 without VNNI, as here, add --weight-bits 7."
     return [warning("weights-saturate", str(output), message, hint)]

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from calibprep.models.graph import Graph
 from calibprep.quantization import placing
-from calibprep.runtimes.onnx_runtime import SIMULATED, UNSATURATED
+from calibprep.runtimes.onnx_runtime import SIMULATED
 
 _PER_TENSOR_OPSET = 10  # the first with Q/DQ nodes
 _PER_CHANNEL_OPSET = 13  # below it, a model with per-channel scales is written but does not load
@@ -19,6 +19,7 @@ class Scheme(NamedTuple):
         as floats that are "rounded" already.
     settings: those of the session in which the result is judged.
     is_cache: only scales are handed over, so the model's own weights and tensors must stay.
+    weight_bits: 8 or 7, or None for as many steps as no x86 processor saturates with.
     """
 
     plan: Callable[[Graph, Collection[str], Collection[str]], placing.QdqPlan]
@@ -27,9 +28,9 @@ class Scheme(NamedTuple):
     settings: Mapping[str, str]
     least_opset: int = _PER_CHANNEL_OPSET
     is_cache: bool = False
-    weight_bits: int = 8
+    weight_bits: int | None = 8
 
 
-ONNXRUNTIME = Scheme(placing.for_onnxruntime, False, "integers", UNSATURATED)
+ONNXRUNTIME = Scheme(placing.for_onnxruntime, False, "integers", {}, weight_bits=None)
 TENSORRT = Scheme(placing.for_tensorrt, True, "behind a pair", SIMULATED)
 CACHE = Scheme(placing.for_cache, True, "rounded", SIMULATED, _PER_TENSOR_OPSET, is_cache=True)

@@ -1,9 +1,7 @@
 """The calls into ONNX Runtime."""
 
-import os
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -12,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.models.graph import Graph, attribute, copy_of, onnx
+from calibprep.models.graph import Graph, copy_of, onnx
 from calibprep.problems import StrPath
 from calibprep.runtimes import runner
-from calibprep.runtimes.depthwise import with_signed_depthwise
 from calibprep.runtimes.runner import Feed, Outputs, RuntimeFailure, calling
 from calibprep.system.extras import require
 from calibprep.system.workers import usable_cores
@@ -23,6 +20,8 @@ from calibprep.system.workers import usable_cores
 # Settings of a session. The first keeps the integer kernels, but never lets their sums saturate.
 UNSATURATED = {"session.x64quantprecision": "1"}
 SIMULATED = {"session.disable_quant_qdq": "1"}  # Q/DQ only round, and all else runs in float
+
+TARGET_KEY = "calibprep.for"  # in the metadata of a model that `quantize` made: its --for
 
 _FATAL_ONLY = 4  # of its log: every failure is raised as well
 _MOST_ROUNDS, _LEAST_ROUNDS, _TIMING_SECONDS = 9, 3, 0.5
@@ -33,7 +32,6 @@ class Session:
 
     With `exposed`, it gives those tensors in place of the outputs, and runs the graph as it is.
     `in_order` runs the nodes in the graph's order, so that a tensor is let go when it says so.
-    The file `saved_as` gets the graph as ONNX Runtime rewrites it. `as_it_is` rewrites nothing.
     """
 
     def __init__(
@@ -44,8 +42,6 @@ class Session:
         exposed: Iterable[str] | None = None,
         threads: int | None = None,
         in_order: bool = False,
-        saved_as: str = "",
-        as_it_is: bool = False,
     ) -> None:
         ort = require("onnxruntime", "onnx", "running a model")
         options = ort.SessionOptions()
@@ -57,12 +53,11 @@ class Session:
         for key, value in {"session.intra_op.allow_spinning": "0", **(settings or {})}.items():
             options.add_session_config_entry(key, value)
         options.enable_mem_pattern = False  # which takes a second block beside the first run's
-        options.optimized_model_filepath = saved_as
         if in_order:
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
             # A change of layout adds nodes at the end, for which every tensor would wait.
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-        if as_it_is or exposed is not None:
+        if exposed is not None:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self.name = "the model"
         self.notes: list[str] = []
@@ -98,31 +93,23 @@ def saturates() -> bool:
 
 
 def session_for(graph: Graph, threads: int, no_saturation: bool) -> Session:
-    return unsaturated_session(graph, threads)
-
-
-def unsaturated_session(graph: Graph, threads: int) -> Session:
-    """Gives the error of quantization alone, the same on every processor."""
-    # A model that rounds its own float weights is meant for another runtime, and ONNX Runtime
-    # would quantize more of it than it says.
-    rounded = (node.input[0] for node in graph.nodes if node.op_type == "QuantizeLinear")
-    if all(name in graph.varying for name in rounded):
-        has_groups = any(attribute(node, "group", 1) > 1 for node in graph.nodes)
-        if graph.is_quantized and has_groups and saturates():
-            with suppress(RuntimeFailure, OSError):  # it only saves time
-                return quick_unsaturated_session(graph, threads)
+    """Runs a model as a default session does here, or simulates it if it is for another tool."""
+    if not is_for_another_tool(graph):
         with suppress(RuntimeFailure):  # its integer kernels refuse some sound models
-            return Session(graph.model, UNSATURATED, threads=threads)
+            return Session(graph.model, UNSATURATED if no_saturation else None, threads=threads)
     return Session(graph.model, SIMULATED, threads=threads)
 
 
-def quick_unsaturated_session(graph: Graph, threads: int) -> Session:
-    """Runs the very graph that UNSATURATED gives, but for the sign of its depthwise weights."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, "unsigned.onnx")
-        Session(graph.model, UNSATURATED, threads=1, saved_as=path)
-        unsigned = Graph(onnx().load(path))
-    return Session(with_signed_depthwise(unsigned), threads=threads, as_it_is=True)
+def is_for_another_tool(graph: Graph) -> bool:
+    """Whether the file says so, or rounds its own float weights, as models for TensorRT do.
+
+    ONNX Runtime's integer kernels would quantize more of such a model than it says.
+    """
+    metadata = {entry.key: entry.value for entry in graph.model.metadata_props}
+    if TARGET_KEY in metadata:
+        return bool(metadata[TARGET_KEY] != "onnxruntime")
+    rounded = (node.input[0] for node in graph.nodes if node.op_type == "QuantizeLinear")
+    return any(name not in graph.varying for name in rounded)
 
 
 def running(model: StrPath) -> AbstractContextManager[None]:

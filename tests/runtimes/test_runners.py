@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,8 +13,7 @@ from pairs import heads, outputs_of, paired, random_images
 
 from calibprep.models.model import load_model
 from calibprep.problems import DataError, UsageError
-from calibprep.runtimes import onnx_runtime, open_runner
-from calibprep.runtimes.depthwise import with_signed_depthwise
+from calibprep.runtimes import open_runner
 from calibprep.runtimes.model_file import ModelRunner
 
 IMAGES = random_images()
@@ -150,90 +148,6 @@ def test_a_model_that_does_not_load_or_run_is_named():
         with pytest.raises(DataError, match="ONNX Runtime failed") as caught:
             paired(identity(), second, IMAGES)
         assert (caught.value.problem.code, caught.value.problem.file) == ("model-failed", second)
-
-
-def test_sums_of_8_bit_weights_do_not_saturate():
-    """Without VNNI, the plain kernels add pairs of products in 16 bits."""
-    weights = {
-        "step": np.array(1 / 255, "f4"),
-        "zero": np.array(0, "u1"),
-        "w": np.full((8, 64, 1, 1), 127, "i1"),
-        "w_step": np.array(1 / 127, "f4"),
-        "w_zero": np.array(0, "i1"),
-        "out_step": np.array(64 / 255, "f4"),
-    }
-    operands = ["steps", "step", "zero", "w", "w_step", "w_zero", "out_step", "zero"]
-    nodes = [
-        ("QuantizeLinear", ["images", "step", "zero"], "steps", {}),
-        ("QLinearConv", operands, "sums", {}),
-        ("DequantizeLinear", ["sums", "out_step", "zero"], "out", {}),
-    ]
-    runner = open_runner(onnx_model("int8.onnx", {"images": [1, 64, 4, 4]}, nodes, weights))
-    outputs = runner.run({"images": np.ones((1, 64, 4, 4), "f4")}, [0])
-    np.testing.assert_allclose(outputs["out"], 64, atol=0.3)
-
-
-def grouped_layer(channels, groups, outputs, side, form="Q/DQ"):
-    """A model, its input and its true output. Nearly every pair of products passes 16 bits."""
-    random = np.random.default_rng(0)
-    kernels = random.integers(100, 128, (outputs, channels // groups, side, side))
-    kernels[1::2] *= -1
-    steps = random.integers(200, 256, (1, channels, side, side))
-    of_each_output = steps.reshape(groups, -1).repeat(outputs // groups, axis=0)
-    sums = (kernels.reshape(outputs, -1) * of_each_output).sum(axis=1)
-    out_step = 256 * kernels[0].size
-    weights = {
-        "one": np.array(1, "f4"),
-        "zero": np.array(0, "u1"),
-        "w": kernels.astype("i1") if form == "Q/DQ" else (kernels + 128).astype("u1"),
-        "w_zero": np.array(0, "i1") if form == "Q/DQ" else np.array(128, "u1"),
-        "out_step": np.array(out_step, "f4"),
-        "middle": np.array(128, "u1"),
-    }
-    operands = ["steps", "one", "zero", "w", "one", "w_zero", "out_step", "middle"]
-    layer = [("QLinearConv", operands, "rounded", {"group": groups})]
-    if form == "Q/DQ":
-        layer = [
-            ("DequantizeLinear", operands[:3], "values", {}),
-            ("DequantizeLinear", operands[3:6], "kernels", {}),
-            ("Conv", ["values", "kernels"], "sums", {"group": groups}),
-            ("QuantizeLinear", ["sums", *operands[6:]], "rounded", {}),
-        ]
-    nodes = [
-        ("QuantizeLinear", ["images", "one", "zero"], "steps", {}),
-        *layer,
-        ("DequantizeLinear", ["rounded", "out_step", "middle"], "out", {}),
-    ]
-    model = load_model(onnx_model("int8.onnx", {"images": list(steps.shape)}, nodes, weights))
-    return model, {"images": steps.astype("f4")}, np.rint(sums / out_step) * out_step
-
-
-@pytest.mark.parametrize("form", ["Q/DQ", "operators"])
-@pytest.mark.parametrize("side", [1, 3, 5])
-@pytest.mark.parametrize(
-    ("channels", "groups", "outputs"),
-    [(5, 5, 5), (24, 24, 24), (32, 32, 32), (16, 16, 32), (32, 4, 4), (16, 1, 16), (1, 1, 1)],
-)
-def test_no_grouped_layer_saturates(monkeypatch, channels, groups, outputs, side, form):
-    monkeypatch.setattr(onnx_runtime, "saturates", lambda: True)
-    model, feed, expected = grouped_layer(channels, groups, outputs, side, form)
-    session = onnx_runtime.quick_unsaturated_session(model.graph, threads=1)
-    np.testing.assert_array_equal(session(feed)["out"].ravel(), expected)
-
-
-@pytest.mark.parametrize(("outputs", "dtype"), [(16, "int8"), (32, "uint8")])
-def test_only_depthwise_weights_become_signed(outputs, dtype):
-    model, _, _ = grouped_layer(16, 16, outputs, 3, "operators")
-    changed = with_signed_depthwise(model.graph).graph
-    [weights] = [each for each in changed.initializer if each.name == changed.node[1].input[3]]
-    assert onnx.numpy_helper.to_array(weights).dtype == dtype
-
-
-def test_a_depthwise_model_needs_no_temporary_folder(monkeypatch):
-    monkeypatch.setattr(onnx_runtime, "saturates", lambda: True)
-    model, feed, expected = grouped_layer(16, 16, 16, 3)
-    monkeypatch.setattr(tempfile, "tempdir", "missing")
-    np.testing.assert_array_equal(open_runner(model).run(feed, [0])["out"].ravel(), expected)
 
 
 @pytest.mark.parametrize("kind", ["onnx", "tflite"])
