@@ -16,6 +16,10 @@ ACTIVATION_TYPES = frozenset(
     "BatchNormalization Clip Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Mul PRelu Relu Sigmoid "
     "Softplus Tanh".split()
 )
+_NEVER_INT8_IN_TENSORRT = frozenset(
+    "Cast GRU GroupNormalization InstanceNormalization LRN LSTM LayerNormalization LogSoftmax RNN "
+    "Softmax".split()
+)
 # Outside these ranges an activation is flat. The key is the types of all that read a tensor.
 _USEFUL_RANGES = {
     frozenset({"Sigmoid"}): Range(-12, 12),
@@ -132,18 +136,23 @@ def for_tensorrt(graph: Graph, ranged: Collection[str], in_float: Collection[str
 
 
 def for_cache(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
-    """The worst that TensorRT may do with a cache: round all the tensors of each layer and sum.
+    """The worst that TensorRT or DLA may do with a cache: run in INT8 each node that has scales.
 
     An engine does better where it fuses a layer with what follows, but which it fuses is its own
     choice.
     """
     entries = set(ranged) - entries_left_out(graph, in_float)
     layers = _int8_layers(graph, entries, in_float=())
-    sums = [n for n in graph.nodes if n.op_type == "Add" and {*n.input, *n.output} <= entries]
+    others = [
+        node
+        for node in graph.nodes
+        if node.op_type not in _NEVER_INT8_IN_TENSORRT
+        and entries.issuperset([*graph.operands(node), *node.output])
+    ]
     return QdqPlan(
         layers={layer.name for layer in layers},
-        reads={(node.name, name) for node in [*layers, *sums] for name in graph.operands(node)},
-        writes={node.output[0] for node in [*layers, *sums]},
+        reads={(node.name, name) for node in [*layers, *others] for name in graph.operands(node)},
+        writes={name for node in [*layers, *others] for name in node.output},
     )
 
 
@@ -168,9 +177,13 @@ def softmax_readers(graph: Graph) -> list[str]:
 
     They cost almost nothing in float, and 8 bits would move every box by pixels.
     """
+    shares = _softmax_shares(graph)
+    return [layer.name for layer in graph.layers if layer.input[0] in shares]
+
+
+def _softmax_shares(graph: Graph) -> set[str]:
     shares = [node.output[0] for node in graph.nodes if node.op_type == "Softmax"]
-    moved = graph.downstream(shares, lambda node: node.op_type in MOVING_TYPES)
-    return [layer.name for layer in graph.layers if layer.input[0] in moved]
+    return graph.downstream(shares, lambda node: node.op_type in MOVING_TYPES)
 
 
 def decoding_tensors(graph: Graph) -> set[str]:
@@ -181,17 +194,24 @@ def decoding_tensors(graph: Graph) -> set[str]:
     return graph.varying.keys() - used - {layer.output[0] for layer in layers}
 
 
-def sums_apart_from_layers(graph: Graph) -> set[str]:
-    """The results of sums that no layer gets in 8 bits, since a norm or the like lies between.
+def fragile_tensors(graph: Graph) -> set[str]:
+    """Those that 8 bits cannot hold, and that no layer needs in 8 bits.
 
-    A transformer's residual sums are such. They hold its largest outliers, beside which all else
-    would be rounded to zero, and no float layer takes them with it.
+    A transformer's residual sums hold its largest outliers, beside which all else would be rounded
+    to zero. So do the steps of the norm after such a sum. Attention's shares are too small.
     """
-    inputs = (name for layer in graph.layers for name in graph.operands(layer))
+    inputs = (layer.input[0] for layer in graph.layers if layer.input[1] in graph.weights)
     passing_types = _BETWEEN_TYPES | ACTIVATION_TYPES
     feeding = graph.upstream(inputs, lambda node: node.op_type in passing_types)
-    sums = (n for n in graph.nodes if n.op_type == "Add" and len(graph.operands(n)) == 2)
-    return {node.output[0] for node in sums} - feeding
+    results = {layer.output[0] for layer in graph.layers}
+
+    def adds_a_bias(node: Node) -> bool:
+        return len(graph.operands(node)) == 1 and graph.operands(node)[0] in results
+
+    sums = (node for node in graph.nodes if node.op_type == "Add" and not adds_a_bias(node))
+    apart = {node.output[0] for node in sums} - feeding
+    normed = graph.downstream(apart, lambda node: not is_layer(node))
+    return (normed | _softmax_shares(graph)) - feeding
 
 
 def useful_range(graph: Graph, name: str) -> Range:

@@ -53,7 +53,7 @@ class Quantizer:
         if scheme.is_cache:
             # What TensorRT calls a tensor inside a local function is not known.
             self._scaled &= self.names_in_file.keys() - placing.decoding_tensors(self.graph)
-            self._scaled -= placing.sums_apart_from_layers(self.graph)
+            self._scaled -= placing.fragile_tensors(self.graph)
 
     def with_int8_head(self) -> "Quantizer":
         """For `--float-layers 0`, as DLA needs it. Boxes from a softmax still stay in float."""

@@ -108,6 +108,39 @@ def attention(path):
     return onnx_model(path, IMAGES, nodes, weights | {"shape": np.int64([1, 48, 64])})
 
 
+def attention_on_maps(path, inputs=IMAGES):
+    """As YOLO11 does, it attends over the places of a map, between convolutions."""
+    weights = random_weights(w0=(32, 3, 4, 4), wq=(96, 32, 1, 1), wp=(32, 1, 3, 3))
+    weights |= random_weights(wo=(32, 32, 1, 1), w1=(32, 32, 3, 3), w2=(16, 32, 3, 3))
+    weights |= {"heads": np.int64([1, 2, 48, -1]), "factor": np.float32(0.25)}
+    weights |= {f"at_{place}": np.int64([place]) for place in (0, 2, 16, 32, 48)}
+    nodes = [
+        ("Conv", ["images", "w0"], "stem", {"strides": [4, 4]}),
+        ("Shape", ["stem"], "sides", {}),
+        ("Conv", ["stem", "wq"], "qkv", {}),
+        ("Reshape", ["qkv", "heads"], "split", {}),
+        ("Slice", ["split", "at_0", "at_16", "at_2"], "q", {}),
+        ("Slice", ["split", "at_16", "at_32", "at_2"], "k", {}),
+        ("Slice", ["split", "at_32", "at_48", "at_2"], "v", {}),
+        ("Transpose", ["q"], "queries", {"perm": [0, 1, 3, 2]}),
+        ("MatMul", ["queries", "k"], "alike", {}),
+        ("Mul", ["alike", "factor"], "scaled", {}),
+        ("Softmax", ["scaled"], "shares", {}),
+        ("Transpose", ["shares"], "turned", {"perm": [0, 1, 3, 2]}),
+        ("MatMul", ["v", "turned"], "mixed", {}),
+        ("Reshape", ["mixed", "sides"], "mixed_map", {}),
+        ("Reshape", ["v", "sides"], "v_map", {}),
+        ("Conv", ["v_map", "wp"], "places", {"group": 32, "pads": [1, 1, 1, 1]}),
+        ("Add", ["mixed_map", "places"], "placed", {}),
+        ("Conv", ["placed", "wo"], "projected", {}),
+        ("Add", ["stem", "projected"], "sum", {}),
+        ("Conv", ["sum", "w1"], "one", {}),
+        ("Relu", ["one"], "active", {}),
+        ("Conv", ["active", "w2"], "out", {}),
+    ]
+    return onnx_model(path, inputs, nodes, weights)
+
+
 def results(model, feeds, setting="x64quantprecision"):
     """The first output, free of this processor's saturation."""
     options = onnxruntime.SessionOptions()

@@ -7,7 +7,16 @@ import numpy as np
 import onnx
 import pytest
 from drawing import onnx_model
-from networks import IMAGES, detector, random_weights, read_cache, residual, results, softmax_head
+from networks import (
+    IMAGES,
+    attention_on_maps,
+    detector,
+    random_weights,
+    read_cache,
+    residual,
+    results,
+    softmax_head,
+)
 
 import calibprep as cp
 from calibprep.tensorrt.calibrating import simulation
@@ -134,8 +143,9 @@ def test_no_steps_are_spent_where_silu_is_flat(calib):
 
 def test_boxes_and_scores_never_share_a_scale_in_silence(calib, cli):
     command = ["calibrate", detector("m.onnx"), calib, "-o", "m.cache", "--tensorrt", "8502"]
-    (problem,) = cli(command, "--float-layers 0 --json").json["problems"]
-    assert problem["code"] == "mixed-output" and {"joined", "out"} < read_cache("m.cache")[1].keys()
+    problems = cli(command, "--float-layers 0 --json", status=None).json["problems"]
+    (problem,) = (each for each in problems if each["code"] == "mixed-output")
+    assert {"joined", "out"} < read_cache("m.cache")[1].keys()
     cli(command, shlex.split(problem["hint"].split("`")[1])[1:], "--float-layers 0 --strict")
     assert not {"joined", "out"} & read_cache("m.cache")[1].keys()
     cli(command, "--strict")
@@ -203,6 +213,20 @@ def test_the_simulation_rounds_every_tensor_of_each_layer_and_sum(calib):
     exact = results("m.onnx", cp.BatchStream(calib))
     measured = 10 * np.log10((exact**2).sum() / ((exact - found) ** 2).sum())
     assert result.outputs["out"].sqnr_db == pytest.approx(measured, abs=0.01)
+
+
+def test_the_simulation_rounds_a_head_that_has_scales(calib):
+    result = cp.calibrate(detector("m.onnx"), calib, "c", tensorrt=8502, float_layers=0)
+    simulated = simulation("m.onnx", result.scales).SerializeToString()
+    found = results(simulated, cp.BatchStream(calib), "disable_quant_qdq")
+    steps = found / result.scales["out"]
+    np.testing.assert_allclose(steps, steps.round(), atol=1e-3)
+    assert not found[:, 4:].any() and result.verdict != "sound"  # the scores are gone
+
+
+def test_attentions_shares_get_no_scale(calib):
+    scales = cp.calibrate(attention_on_maps("m.onnx"), calib, "c", tensorrt=8502).scales
+    assert "mixed" in scales and not {"shares", "turned"} & scales.keys()
 
 
 def test_a_float16_model_has_scales_under_its_own_names(calib):
