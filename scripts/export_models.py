@@ -20,6 +20,7 @@ class Export(NamedTuple):
 EXPORTS = {
     "resnet18": Export("timm/resnet18.a1_in1k", ["logits"]),
     "resnet50": Export("timm/resnet50.a1_in1k", ["logits"]),
+    "efficientnet_b0": Export("timm/efficientnet_b0.ra_in1k", ["logits"]),
     "vit": Export("google/vit-base-patch16-224", ["logits"], "AutoModelForImageClassification"),
     "detr": Export(
         "facebook/detr-resnet-50", ["logits", "pred_boxes"], "AutoModelForObjectDetection", True
@@ -31,10 +32,11 @@ EXPORTS = {
 def loaded(export):
     import timm
     import torch
-    import transformers
 
     if export.transformers_class is None:
         return timm.create_model(f"hf_hub:{export.repository}", pretrained=True)
+
+    import transformers
 
     class ChosenOutputs(torch.nn.Module):
         def __init__(self):

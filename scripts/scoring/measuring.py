@@ -72,10 +72,13 @@ class Bench(NamedTuple):
 
     def split(self, model, seed):
         """The photos that calibrate, and those of all other scenes, which are scored."""
-        photos = self.photos(model)
-        scenes = sorted({photo.scene for photo in photos})
+        photos = pool = self.photos(model)
+        if others := MODELS[model].kind.calibration_photos:
+            scored = {photo.scene for photo in photos}
+            pool = [photo for photo in others(self.data, None) if photo.scene not in scored]
+        scenes = sorted({photo.scene for photo in pool})
         random.Random(seed).shuffle(scenes)
-        chosen = sorted(photos, key=lambda photo: scenes.index(photo.scene))[:CALIBRATION_PHOTOS]
+        chosen = sorted(pool, key=lambda photo: scenes.index(photo.scene))[:CALIBRATION_PHOTOS]
         used = {photo.scene for photo in chosen}
         return chosen, [photo for photo in photos if photo.scene not in used]
 

@@ -5,13 +5,21 @@ That is how the bootstrap draws its resamples.
 """
 
 import io
+import json
 from contextlib import redirect_stdout
+from functools import cache
 
 import numpy as np
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 RESAMPLES = 1000
+# In Pascal VOC's order, under COCO's names.
+VOC_CLASSES = (
+    "background,airplane,bicycle,bird,boat,bottle,bus,car,cat,chair,cow,dining table,dog,horse,"
+    "motorcycle,person,potted plant,sheep,couch,train,tv"
+).split(",")
 
 
 def bootstrap_weights(count):
@@ -38,11 +46,36 @@ def distance_from_float(answers, float_answers, photos, weights):
     return weights @ distances.mean(axis=1) / len(distances)
 
 
-def mean_average_precision(answers, float_answers, photos, weights):
-    """COCO's mAP@.5:.95. pycocotools matches the boxes, but cannot weigh the photos."""
-    if not any(len(boxes) for boxes in answers):
+def mean_iou(answers, float_answers, photos, weights):
+    """Over the classes that the photos hold. An answer has a class of Pascal VOC for each pixel."""
+    classes = len(VOC_CLASSES)
+    tables = []
+    for answer, photo in zip(answers, photos, strict=True):
+        truth = _voc_map(photo, answer.shape)
+        pairs = (truth * classes + answer)[truth >= 0]
+        tables.append(np.bincount(pairs, minlength=classes**2))
+    confusion = (weights @ tables).reshape(-1, classes, classes)
+    shared, true = confusion.diagonal(axis1=1, axis2=2), confusion.sum(axis=2)
+    ious = shared / (true + confusion.sum(axis=1) - shared).clip(min=1)
+    return 100 * ious.sum(axis=1) / (true > 0).sum(axis=1)
+
+
+def _voc_map(photo, shape):
+    """COCO's polygons, with the smaller objects on top. A crowd is -1, and does not count."""
+    coco = _annotations(photo, "instances")
+    truth = np.zeros(shape, np.int64)
+    for each in sorted(coco.imgToAnns[photo.truth], key=lambda each: -each["area"]):
+        if (name := coco.cats[each["category_id"]]["name"]) in VOC_CLASSES:
+            mask = Image.fromarray(coco.annToMask(each)).resize(shape[::-1], Image.NEAREST)
+            truth[np.asarray(mask) > 0] = -1 if each["iscrowd"] else VOC_CLASSES.index(name)
+    return truth
+
+
+def mean_average_precision(answers, float_answers, photos, weights, kind="bbox"):
+    """COCO's mAP@.5:.95. pycocotools matches the objects, but cannot weigh the photos."""
+    if not any(len(found) for found in answers):
         return np.zeros(len(weights))
-    evaluation = coco_evaluation(answers, photos)
+    evaluation = coco_evaluation(answers, photos, kind)
     evaluation.params.areaRng = evaluation.params.areaRng[:1]  # objects of all sizes
     with redirect_stdout(io.StringIO()):
         evaluation.evaluate()
@@ -61,24 +94,38 @@ def mean_average_precision(answers, float_answers, photos, weights):
     return 100 * np.nanmean(precisions, axis=0)
 
 
-def coco_evaluation(answers, photos):
-    """An answer's rows are left, top, width, height, score and class. A truth is an image's id."""
+def coco_evaluation(answers, photos, kind="bbox"):
+    """A truth is an image's id, and `kind` is "bbox", "segm" or "keypoints".
+
+    An answer has a row for each object: its shape, its score and its class. A shape is a box's
+    left, top, width and height, a mask's RLE, or three numbers for each point.
+    """
+    coco = _annotations(photos[0], "person_keypoints" if kind == "keypoints" else "instances")
+    classes = sorted(coco.cats)
+    detections = [
+        {"image_id": photo.truth, "category_id": classes[int(index)], "score": score}
+        | ({"segmentation": shape[0]} if kind == "segm" else {kind: shape})
+        for photo, rows in zip(photos, answers, strict=True)
+        for *shape, score, index in rows
+    ]
     with redirect_stdout(io.StringIO()):
-        coco = COCO(photos[0].path.parent.parent / "annotations/instances.json")
-        classes = sorted(coco.cats)
-        detections = [
-            {
-                "image_id": photo.truth,
-                "category_id": classes[int(kind)],
-                "bbox": box,
-                "score": score,
-            }
-            for photo, boxes in zip(photos, answers, strict=True)
-            for *box, score, kind in boxes.tolist()
-        ]
-        evaluation = COCOeval(coco, coco.loadRes(detections), "bbox")
+        evaluation = COCOeval(coco, coco.loadRes(detections), kind)
     evaluation.params.imgIds = [photo.truth for photo in photos]
     return evaluation
+
+
+def _annotations(photo, name):
+    path = photo.path.parent.parent.resolve() / f"annotations/{name}.json"
+    return _parsed(path.read_text())
+
+
+@cache
+def _parsed(text):
+    coco = COCO()
+    coco.dataset = {"info": {}} | json.loads(text)
+    with redirect_stdout(io.StringIO()):
+        coco.createIndex()
+    return coco
 
 
 def _average_precision(matches, weights, recall_levels):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 import onnxruntime
 from PIL import Image
+from pycocotools import mask as coco_masks
 from scoring import metrics
 
 import calibprep as cp
@@ -25,9 +26,11 @@ class Photo(NamedTuple):
     scene: str  # crops of one photo share it, so that they never both calibrate and score
 
 
-def coco_photos(data, work):
-    images = json.loads((data / "coco/annotations/instances.json").read_text())["images"]
-    return [Photo(data / "coco/images" / i["file_name"], i["id"], i["file_name"]) for i in images]
+def coco_photos(data, work, folder="coco", labels="instances"):
+    images = json.loads((data / folder / f"annotations/{labels}.json").read_text())["images"]
+    return [
+        Photo(data / folder / "images" / i["file_name"], i["id"], i["file_name"]) for i in images
+    ]
 
 
 def imagenet_photos(data, work):
@@ -64,6 +67,10 @@ def best_class(output, placement, session):
     return int(output.argmax())
 
 
+def class_map(output, placement, session):
+    return output.argmax(axis=-1).astype(np.uint8)
+
+
 def ctc_text(output, placement, session):
     letters = _letters(session)
     return "".join(letters[index] for index, _ in groupby(output.argmax(axis=1)))
@@ -89,6 +96,41 @@ def yolo11_boxes(output, placement, session):
     return _best_boxes(rows[:, :2], rows[:, 2:4], rows[:, 4:], placement)
 
 
+def yolo11_masks(output, prototypes, placement, session):
+    rows = output.T
+    kept, found = _suppressed(rows[:, :2], rows[:, 2:4], rows[:, 4:84], placement)
+    logits = np.tensordot(rows[kept, 84:], prototypes, 1)
+    # From the centres of the photo's pixels to those of the prototypes, which have a stride of 4.
+    size = placement.source_width, placement.source_height
+    step_x, step_y = placement.width / size[0] / 4, placement.height / size[1] / 4
+    to_prototypes = np.array(
+        [
+            [step_x, 0, placement.x / 4 + (step_x - 1) / 2],
+            [0, step_y, placement.y / 4 + (step_y - 1) / 2],
+        ]
+    )
+    flags, answer = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, []
+    for small, (left, top, width, height, score, kind) in zip(logits, found, strict=True):
+        large = cv2.warpAffine(small, to_prototypes, size, None, flags, cv2.BORDER_REPLICATE)
+        box = np.s_[round(top) : round(top + height), round(left) : round(left + width)]
+        mask = np.zeros(large.shape, np.uint8, order="F")
+        mask[box] = large[box] > 0
+        answer.append([coco_masks.encode(mask), score, kind])
+    return answer
+
+
+def yolo11_keypoints(output, placement, session):
+    rows = output.T
+    kept, found = _suppressed(rows[:, :2], rows[:, 2:4], rows[:, 4:5], placement)
+    points = rows[kept, 5:].reshape(-1, 17, 3)
+    points[..., :2] = placement.to_source(points[..., :2])
+    return np.column_stack([points.reshape(-1, 51), found[:, 4:]])
+
+
+def yolov5_boxes(rows, placement, session):
+    return _best_boxes(rows[:, :2], rows[:, 2:4], rows[:, 4:5] * rows[:, 5:], placement)
+
+
 def yolox_boxes(rows, placement, session):
     strides = np.concatenate([np.full((416 // s) ** 2, s) for s in (8, 16, 32)])[:, None]
     cells = np.concatenate([_cells(416 // stride) for stride in (8, 16, 32)])
@@ -109,22 +151,35 @@ def _cells(side):
 
 
 def _best_boxes(centres, sizes, scores, placement):
+    return _suppressed(centres, sizes, scores, placement)[1]
+
+
+def _suppressed(centres, sizes, scores, placement):
+    """The candidates that NMS keeps, and for each a row of its box, its score and its class."""
     boxes = placement.to_source(np.hstack([centres - sizes / 2, centres + sizes / 2]))
     boxes[:, 2:] -= boxes[:, :2]
     best, kinds = scores.max(axis=1), scores.argmax(axis=1)
-    kept = list(cv2.dnn.NMSBoxesBatched(boxes, best, kinds, LEAST_SCORE, NMS_IOU))
-    return np.column_stack([boxes, best, kinds])[kept[:MOST_BOXES]]
+    kept = list(cv2.dnn.NMSBoxesBatched(boxes, best, kinds, LEAST_SCORE, NMS_IOU))[:MOST_BOXES]
+    return kept, np.column_stack([boxes, best, kinds])[kept]
 
 
 class Kind(NamedTuple):
     photos: Callable
     metrics: dict[str, Callable]  # the first is the one that counts
     has_labels: bool = True  # without them, that metric is an error, and less is better
+    calibration_photos: Callable | None = None  # where its own are too few to spare any
 
 
 DETECTOR = Kind(coco_photos, {"mAP": metrics.mean_average_precision})
 CLASSIFIER = Kind(
     imagenet_photos, {"Top-1, %": metrics.share_right, "As float, %": metrics.share_as_float}
+)
+SEGMENTER = Kind(coco_photos, {"mIoU": metrics.mean_iou})
+INSTANCES = Kind(coco_photos, {"Mask mAP": partial(metrics.mean_average_precision, kind="segm")})
+KEYPOINTS = Kind(
+    partial(coco_photos, folder="people", labels="person_keypoints"),
+    {"Keypoint AP": partial(metrics.mean_average_precision, kind="keypoints")},
+    calibration_photos=coco_photos,
 )
 READER = Kind(text_lines, {"Lines right, %": metrics.share_right})
 POSE = Kind(people, {"Pixels from float": metrics.distance_from_float}, has_labels=False)
@@ -134,24 +189,25 @@ class Model(NamedTuple):
     title: str
     kind: Kind
     recipe: cp.Recipe
-    answer: Callable  # from the first output, without its batch axis
+    answer: Callable  # from the outputs, without their batch axis
     decode: Callable | None = None  # for outputs that calibprep has no task for
+    outputs: int = 1  # how many of them the answer reads
 
     def answers(self, session, photos):
         name, found = session.get_inputs()[0].name, []
         for photo in photos:
             tensor, placement = self.recipe.apply_with_placement(photo.path)
-            output = session.run(None, {name: tensor[None]})[0][0]
-            found.append(self.answer(output, placement, session))
+            outputs = session.run(None, {name: tensor[None]})[: self.outputs]
+            found.append(self.answer(*(output[0] for output in outputs), placement, session))
         return found
 
 
 def open_session(model, is_simulation=False):
-    """On one thread, and without the saturation of x86 processors that lack VNNI."""
+    """A default session on one thread. In a simulation, Q/DQ nodes only round."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    setting = "disable_quant_qdq" if is_simulation else "x64quantprecision"
-    options.add_session_config_entry(f"session.{setting}", "1")
+    if is_simulation:
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
@@ -159,9 +215,19 @@ def _square(side, **fields):
     return cp.Recipe(width=side, height=side, **fields)
 
 
+_YOLO = cp.Recipe.preset("yolov8", width=320, height=320)
+_TIMM = cp.Recipe.preset("torchvision", filter="bicubic")
+
 MODELS = {
-    "yolo11n": Model(
-        "YOLO11n", DETECTOR, cp.Recipe.preset("yolov8", width=320, height=320), yolo11_boxes
+    "yolo11n": Model("YOLO11n", DETECTOR, _YOLO, yolo11_boxes),
+    "yolo11n_seg": Model("YOLO11n-seg", INSTANCES, _YOLO, yolo11_masks, outputs=2),
+    "yolo11n_pose": Model("YOLO11n-pose", KEYPOINTS, _YOLO, yolo11_keypoints),
+    "yolov5n": Model("YOLOv5n", DETECTOR, _YOLO, yolov5_boxes),
+    "deeplabv3_mnv2": Model(
+        "DeepLabV3",
+        SEGMENTER,
+        _square(257, layout="nhwc", fit="stretch", filter="opencv-linear", scale=2 / 255, mean=1),
+        class_map,
     ),
     "fastestdet": Model(
         "FastestDet",
@@ -184,6 +250,8 @@ MODELS = {
         cp.Recipe.preset("torchvision", scale=1, mean=127, std=128),
         best_class,
     ),
+    "mobilenetv3_small": Model("MobileNetV3-Small", CLASSIFIER, _TIMM, best_class),
+    "efficientnet_b0": Model("EfficientNet-B0", CLASSIFIER, _TIMM, best_class),
     "resnet18": Model("ResNet-18", CLASSIFIER, cp.Recipe.preset("torchvision"), best_class),
     "resnet50": Model("ResNet-50", CLASSIFIER, cp.Recipe.preset("torchvision"), best_class),
     "vit": Model(

@@ -111,6 +111,8 @@ OURS = {
     "quantize": quantize,
     "quantize --float-layers 0": partial(quantize, float_layers=0),
     "quantize --float-layers 32": partial(quantize, float_layers=32),
+    "quantize --weight-bits 8": partial(quantize, weight_bits=8),
+    "quantize --weight-bits 7": partial(quantize, weight_bits=7),
     "quantize --for tensorrt": partial(quantize, target="tensorrt"),
     "calibrate": partial(ours, "calibrate", tensorrt="8.5.2"),
     "calibrate --method entropy": partial(ours, "calibrate", tensorrt="8.5.2", method="entropy"),
