@@ -4,6 +4,7 @@ from calibprep.decoding import jpeg
 from calibprep.decoding.picture import Picture, Settings
 from calibprep.formats.signatures import image_format
 from calibprep.problems import CalibprepError, DataError
+from calibprep.system.arrays import Array
 
 MAX_PIXELS = 120_000_000
 
@@ -44,6 +45,21 @@ def open_picture(
     if min(picture.width, picture.height) < min_side:
         raise DataError("too-small", "", f"is {size}, under --min-side {min_side}")
     return picture
+
+
+def read_index_mask(data: bytes) -> Array:
+    """Gives the H x W class indices of a PNG file, upright."""
+    from calibprep.decoding.pillow import PillowPicture
+
+    picture = open_picture(data, Settings())
+    if isinstance(picture, PillowPicture) and picture.kind == "PNG":
+        if (indices := picture.class_indices()) is not None:
+            return indices
+        found = "in colours"
+    else:
+        found = f"in {picture.kind} format"
+    hint = "Save each mask as a grey or palette PNG file whose values are the model's classes."
+    raise DataError("annotations-unused", "", f"is a mask {found}, expected class indices", hint)
 
 
 def _open(kind: str, data: bytes, settings: Settings) -> Picture:

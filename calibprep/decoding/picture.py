@@ -48,7 +48,7 @@ class Picture:
         if cover and self.orientation > 4:
             cover = cover[1], cover[0]
         try:
-            return _upright(self._decode(cover), self.orientation)
+            return turned_upright(self._decode(cover), self.orientation)
         except CalibprepError:
             raise
         except Exception as cause:  # image libraries raise many kinds
@@ -127,7 +127,8 @@ def exif_orientation(block: bytes) -> int:
     return 1
 
 
-def _upright(pixels: Array, orientation: int) -> Array:
+def turned_upright(pixels: Array, orientation: int) -> Array:
+    """Applies an EXIF orientation."""
     if orientation == 1:
         return np.ascontiguousarray(pixels)
     from PIL import Image  # several times faster than copying a transposed array

@@ -14,6 +14,7 @@ from calibprep.decoding.picture import (
     Picture,
     Settings,
     exif_orientation,
+    turned_upright,
 )
 from calibprep.problems import DataError, warning
 from calibprep.system.arrays import Array
@@ -80,6 +81,20 @@ class PillowPicture(Picture):
             rgba = np.asarray(image.convert("RGBA"))
             return self._rgb(rgba[..., :3], rgba[..., 3])
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+    def class_indices(self) -> Array | None:
+        """A PNG's upright palette indices or grey levels. None if it holds colours instead."""
+        try:
+            stored = strictly(lambda: np.array(self._open()))
+        except Exception as cause:  # Pillow raises many kinds
+            raise self.failure(self.kind, cause) from cause
+        if stored.ndim == 3:
+            colour = stored[..., :3] if stored.shape[2] > 2 else stored[..., :1]
+            if np.ptp(colour, axis=2).any():
+                return None
+            stored = colour[..., 0]
+        indices = stored.astype(np.uint16 if stored.max() > 255 else np.uint8)
+        return turned_upright(indices, self.orientation)
 
     def _note_further_frames(self, image: Any) -> None:
         with suppress(Exception):  # a damaged later frame does not matter

@@ -1,25 +1,33 @@
 """Finds each sample's photo in a labelled source, and keeps its ground truth."""
 
+import io
+import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, cast
 
-from calibprep.decoding import open_picture
-from calibprep.decoding.picture import Settings
+import numpy as np
+
+from calibprep.decoding import MAX_PIXELS, open_picture
+from calibprep.decoding.picture import Settings, turned_upright
 from calibprep.evaluation.batches import Batches
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.problems import DataError, UsageError, warning
-from calibprep.problems.wording import counted, some
+from calibprep.problems.wording import counted, dimensions, some
 from calibprep.sampling.regions import Size, upright_edges
 from calibprep.sources import open_sources
 from calibprep.sources.source import AnnotatedObject, Box, Narrowing, Source
+from calibprep.system.arrays import Array
 from calibprep.system.files import checksum
 
 LABEL_FORMS = (
-    "Labels come from COCO files, YOLO labels, class folders and lists with a label column."
+    "Labels come from COCO files, YOLO labels, index masks, class folders and lists with labels."
 )
 _FETCHED_AT_ONCE = 256
 
@@ -57,51 +65,166 @@ def with_labels_from(batches: Batches, given: Any, split: str | None) -> Batches
 
 
 def _labelled(batches: Batches, source: Source, names: dict[str, str]) -> Batches:
-    """`names` gives each photo's name in the source. Only their labels are kept."""
-    if source.truth is None:
+    """Keeps the labels of these photos, placed in their upright pixels.
+
+    `names` gives each photo's name in the source.
+    """
+    if (truth := source.truth) is None:
         return batches
-    objects, labels, problems = {}, {}, list(batches.problems)
-    sizes = {names[each.source]: each.size for each in batches.origins if each.source in names}
-    for name, size in sizes.items():
-        try:
-            objects[name], labels[name] = source.truth.objects(name), source.truth.label(name)
-            if size and (found := objects[name]) and _is_sideways(found[0].box, size):
-                objects[name] = _turned_upright(found, _bytes_of(source, name))
-        except DataError as cause:
-            message = f"{cause.problem.message}, so {name} is not scored"
-            problems.append(replace(cause.problem, severity="warning", message=message))
-    known = {
-        photo: name
-        for photo, name in names.items()
-        if objects.get(name) is not None or labels.get(name) is not None
+    objects, labels, masks = {}, {}, _PackedMasks()
+    problems, notes = list(batches.problems), list(batches.notes)
+    photos = {
+        names[origin.source]: _Photo(source, names[origin.source], origin.size)
+        for origin in batches.origins
+        if origin.source in names
     }
-    return replace(
-        batches,
-        origins=[replace(each, labelled_as=known.get(each.source)) for each in batches.origins],
-        truth=source.truth._replace(objects=objects.get, label=labels.get) if known else None,
-        problems=problems,
+    known = set()
+    for name, photo in photos.items():
+        try:
+            found, label, mask = truth.objects(name), truth.label(name), truth.mask(name)
+            objects[name], labels[name] = found and list(map(photo.placed, found)), label
+            if mask is not None:
+                masks.add(name, photo.turned(mask), photo.size)
+        except DataError as cause:
+            fault = cause.problem
+            message = f"{fault.message}, so {name if fault.file else 'it'} is not scored"
+            code = "labels-unused" if fault.code == "unplaced-box" else fault.code
+            problems.append(warning(code, fault.file or name, message, fault.hint))
+            continue
+        if found is not None or label is not None or mask is not None:
+            known.add(name)
+    if masks.are_black_and_white:
+        notes.append("The masks hold only 0 and 255, so 255 is read as the class 1.")
+    origins = [
+        replace(origin, labelled_as=name, size=photos[name].known_size)
+        if (name := names.get(origin.source, "")) in known
+        else replace(origin, labelled_as=None)
+        for origin in batches.origins
+    ]
+    kept = truth._replace(objects=objects.get, label=labels.get, mask=masks.get) if known else None
+    return replace(batches, origins=origins, truth=kept, problems=problems, notes=notes)
+
+
+class _Photo:
+    """Places labels that were drawn on a resized copy, or on a photo that was not turned upright.
+
+    Its methods raise a `DataError` for labels that are for a picture of another shape.
+    """
+
+    def __init__(self, source: Source, name: str, size: Size | None) -> None:
+        self._source, self._name, self.known_size = source, name, size
+
+    @property
+    def size(self) -> Size:
+        self.known_size = self.known_size or self._header[0]
+        return self.known_size
+
+    def placed(self, found: AnnotatedObject) -> AnnotatedObject:
+        box, outline = found.box, found.outline
+        orientation = self._orientation_for(box.frame)
+        left, top, right, bottom = upright_edges(box, self.size, orientation)
+        # Where three corners of a pixel land says where any point does.
+        pixel = (Box(x, y, 0, 0, "", box.frame) for x, y in ((0, 0), (1, 0), (0, 1)))
+        corners = np.array([upright_edges(each, self.size, orientation)[:2] for each in pixel])
+        shift, matrix = corners[0], corners[1:] - corners[0]
+        if isinstance(outline, dict):
+            outline = self._placed_runs(outline)
+        elif outline:
+            parts = (np.reshape(polygon, (-1, 2)) @ matrix + shift for polygon in outline)
+            outline = [points.ravel().tolist() for points in parts]
+        keypoints = None
+        if found.keypoints:
+            points = np.array(found.keypoints, float).reshape(-1, 3)
+            points[:, :2] = points[:, :2] @ matrix + shift
+            keypoints = points.ravel().tolist()
+        stretch = abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
+        return found._replace(
+            box=Box(left, top, right - left, bottom - top, box.label, self.size),
+            area=found.area and float(found.area * stretch),
+            outline=outline,
+            keypoints=keypoints,
+        )
+
+    def turned(self, mask: Array) -> Array:
+        """The mask upright, and still in its own resolution."""
+        return turned_upright(mask, self._orientation_of_mask(mask.shape[1], mask.shape[0]))
+
+    def _placed_runs(self, runs: dict[str, Any]) -> Any:
+        """Always decodes them, as pycocotools hangs on runs that do not add up to their size."""
+        from pycocotools import mask as coco
+
+        height, width = runs["size"]
+        orientation, pixels = self._orientation_of_mask(width, height), None
+        with suppress(ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools' own, under NumPy 2
+            pixels = coco.decode(cast(Any, runs)) if width * height <= MAX_PIXELS else None
+        if pixels is None or np.count_nonzero(pixels) != coco.area(cast(Any, runs)):
+            message = f"has a mask whose run lengths do not fit its size of {width}x{height}"
+            raise DataError("not-coco", "", message, "Export the annotations again.")
+        return coco.encode(
+            np.asfortranarray(_resized(turned_upright(pixels, orientation), self.size))
+        )
+
+    def _orientation_of_mask(self, width: int, height: int) -> int:
+        orientation = self._orientation_for((width, height))
+        try:
+            upright_edges(Box(0, 0, width, height, "", (width, height)), self.size, orientation)
+        except DataError as cause:
+            message = f"is {dimensions(self.size)}, but its mask is {width}x{height}"
+            raise DataError("labels-unused", "", message, cause.problem.hint) from cause
+        return orientation
+
+    def _orientation_for(self, frame: tuple[float, float] | None) -> int:
+        """Some labelling tools ignore the EXIF tag. Only a quarter turn shows that they have."""
+        width, height = frame or self.size
+        is_sideways = (width - height) * (self.size[0] - self.size[1]) < 0
+        return self._header[1] if is_sideways and self._header[1] > 4 else 1
+
+    @cached_property
+    def _header(self) -> tuple[Size, int]:
+        """The upright size and the EXIF orientation."""
+        picture = open_picture(_bytes_of(self._source, self._name), Settings())
+        return picture.upright_size, picture.orientation
+
+
+class _PackedMasks:
+    """Index masks, kept compressed until one is asked for."""
+
+    def __init__(self) -> None:
+        self._packed: dict[str, tuple[bytes, Size]] = {}
+        self._has_white = self._has_grey = False
+
+    @property
+    def are_black_and_white(self) -> bool:
+        """If so, 255 cannot mean "ignore", as only the background would be left."""
+        return self._has_white and not self._has_grey
+
+    def add(self, name: str, mask: Array, photo: Size) -> None:
+        is_white = mask == 255
+        self._has_white |= bool(is_white.any())
+        self._has_grey = self._has_grey or bool(mask[~is_white].any())
+        stream = io.BytesIO()
+        np.save(stream, mask)
+        self._packed[name] = zlib.compress(stream.getvalue(), 1), photo
+
+    def get(self, name: str) -> Array | None:
+        if name not in self._packed:
+            return None
+        data, photo = self._packed[name]
+        mask = _resized(np.load(io.BytesIO(zlib.decompress(data))), photo)
+        return mask // 255 if self.are_black_and_white else mask
+
+
+def _resized(mask: Array, size: Size) -> Array:
+    """Takes the nearest pixel, as classes cannot be mixed."""
+    if mask.shape == size[::-1]:
+        return mask
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for old, new in zip(mask.shape, size[::-1], strict=True)
     )
-
-
-def _is_sideways(box: Box, photo: Size) -> bool:
-    """Whether it was drawn on a landscape picture and the photo is a portrait, or the reverse."""
-    width, height = box.frame or photo
-    return (width - height) * (photo[0] - photo[1]) < 0
-
-
-def _turned_upright(objects: Sequence[AnnotatedObject], photo: bytes) -> Sequence[AnnotatedObject]:
-    """Some labelling tools ignore the EXIF tag by which the photo has been turned."""
-    turned = []
-    try:
-        picture = open_picture(photo, Settings())
-        size = picture.upright_size
-        for each in objects:
-            left, top, right, bottom = upright_edges(each.box, size, picture.orientation)
-            box = Box(left, top, right - left, bottom - top, each.box.label, size)
-            turned.append(each._replace(box=box))
-    except DataError:  # there is no such tag, and the scoring says that they do not fit
-        return objects
-    return turned
+    resized: Array = mask[np.ix_(rows, columns)]
+    return resized
 
 
 def _namesakes(photos: Iterable[str], names: Sequence[str]) -> dict[str, list[str]]:

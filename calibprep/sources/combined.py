@@ -1,11 +1,12 @@
 """Several sources as one."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from calibprep.problems import warning
-from calibprep.sources.source import AnnotatedObject, Box, ClassId, Source, Truth
+from calibprep.sources.source import Box, Source, Truth
 
 
 def combine(labelled: list[tuple[str, Source]]) -> Source:
@@ -67,12 +68,13 @@ def _with_joined_truth(whole: Source, truths: dict[str, Truth]) -> Source:
             message, hint = f"has other classes than {fullest}", "Give one data set at a time."
             return whole.without_truth(warning("annotations-unused", label, message, hint))
 
-    def objects(name: str) -> Sequence[AnnotatedObject] | None:
-        part, _, own_name = name.partition("/")
-        return truths[part].objects(own_name) if part in truths else None
+    def joined(field: str) -> Callable[[str], Any]:
+        def look_up(name: str) -> Any:
+            part, _, own_name = name.partition("/")
+            return getattr(truths[part], field)(own_name) if part in truths else None
 
-    def label_of(name: str) -> ClassId | None:
-        part, _, own_name = name.partition("/")
-        return truths[part].label(own_name) if part in truths else None
+        return look_up
 
-    return replace(whole, truth=truths[fullest]._replace(objects=objects, label=label_of))
+    kind, classes = truths[fullest].kind, truths[fullest].classes
+    truth = Truth(kind, classes, joined("objects"), joined("label"), joined("mask"))
+    return replace(whole, truth=truth)

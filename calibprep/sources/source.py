@@ -23,7 +23,7 @@ _SYSTEM_FOLDERS = frozenset(
 )
 
 
-ClassId = int | str  # a text only in COCO files that have such ids
+ClassId = int | str  # a text in lists, and in COCO files that have such ids
 
 
 class Narrowing(NamedTuple):
@@ -57,24 +57,29 @@ class AnnotatedObject(NamedTuple):
     is_crowd: bool = False
     # The rest is in the units of the box's frame, and None unless the labels have it.
     area: float | None = None  # of its mask
-    outline: Any = None  # in COCO's form: a list of polygons, or run lengths
+    outline: Any = None  # in COCO's form: a list of polygons, or compressed run lengths
     keypoints: Sequence[float] | None = None  # x, y and visibility for each point
 
 
 class Truth(NamedTuple):
     """A data set's labels, whole, for scoring a model.
 
-    `classes` gives each id's name, in the order in which training code numbers them. YOLO's ids
-    and a list's numbers are the model's own indices, and a class without a name goes by its id.
-    `objects` and `label` give None for an image that is not labelled in that way. They read label
+    `classes` names the ids of `objects` and `label`, in the order in which training code numbers
+    them. YOLO's ids are the model's own indices, and a class without a name goes by its id. The
+    names of a list or of folders are the labels exactly as they are written.
+
+    A mask holds the model's own indices, and `classes` does not name them: it is empty, or names
+    the class folders in which the photos lie as well.
+
+    The three functions give None for an image that is not labelled in that way. They read label
     files when called, and raise a `DataError` for a damaged one.
     """
 
-    kind: Literal["coco", "yolo", "folders", "list"]
+    kind: Literal["coco", "yolo", "folders", "list", "masks"]
     classes: dict[ClassId, str]
     objects: Callable[[str], Sequence[AnnotatedObject] | None] = lambda name: None
     label: Callable[[str], ClassId | None] = lambda name: None
-    mask: Callable[[str], Array | None] = lambda name: None  # H x W class indices
+    mask: Callable[[str], Array | None] = lambda name: None  # H x W class indices, 255 is ignored
 
 
 @dataclass
@@ -124,9 +129,10 @@ class Source:
         return replace(self, names=names, clips=clips)
 
 
-def numbered_up_to(ids: Collection[int]) -> dict[ClassId, str]:
-    """Classes that have only a number. The unused ones count, so that each keeps its place."""
-    return {id: str(id) for id in range(max(ids, default=-1) + 1)}
+def bounds_of_polygon(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """The x, y, width and height of the box around x, y, x, y and so on."""
+    xs, ys = points[0::2], points[1::2]
+    return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
 
 
 def class_number(text: str) -> int | None:

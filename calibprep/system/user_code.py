@@ -17,15 +17,15 @@ from calibprep.problems.wording import nearest
 class UserFunction:
     """A function that may change the working folder for itself, but never for us."""
 
-    def __init__(self, function: Callable[[Any], Any], name: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         owner = function if hasattr(function, "__qualname__") else type(function)
         self.name = name or f"{owner.__module__}:{owner.__qualname__}"
         self._function = function
         self._folder: str | None = None  # the one that it has changed to
 
-    def __call__(self, argument: Any) -> Any:
+    def __call__(self, *arguments: Any) -> Any:
         with self._in_own_folder():
-            return self._function(argument)
+            return self._function(*arguments)
 
     @contextmanager
     def _in_own_folder(self) -> Iterator[None]:
@@ -43,7 +43,7 @@ class UserFunction:
                 os.chdir(ours)
 
 
-def user_function(function: Callable[[Any], Any]) -> UserFunction:
+def user_function(function: Callable[..., Any]) -> UserFunction:
     return function if isinstance(function, UserFunction) else UserFunction(function)
 
 

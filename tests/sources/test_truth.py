@@ -9,6 +9,7 @@ from drawing import codes, picture, save
 
 import calibprep as cp
 from calibprep.sources import Narrowing, open_sources
+from calibprep.sources.datasets.lists import read_class_names
 
 
 def opened(given, **options):
@@ -46,8 +47,8 @@ def test_coco_keeps_its_ids_crowds_areas_and_empty_images():
     truth = opened("coco", categories=["car"]).truth
     assert list(truth.classes.items()) == [(3, "car"), (7, "bus"), (18, "dog")]
     assert truth.objects("1.jpg") == [
-        ((1, 2, 3, 4, "dog", (40, 30)), 18, False, 7.5),
-        ((0, 0, 9, 9, "car", (40, 30)), 3, True, None),
+        ((1, 2, 3, 4, "dog", (40, 30)), 18, False, 7.5, None, None),
+        ((0, 0, 9, 9, "car", (40, 30)), 3, True, None, None, None),
     ]
     assert truth.objects("2.jpg") == []
     assert truth.label("1.jpg") is None
@@ -86,7 +87,8 @@ def test_yolo_labels_give_objects_and_a_missing_file_is_background(config, names
     with source.resources:
         assert source.truth.classes == dict(enumerate(names.split()))
         box = (0.25, 0.375, 0.5, 0.25, names.split()[2], (1, 1))
-        assert [*map(source.truth.objects, sorted(source.names))] == [[(box, 2, False, None)], []]
+        found = [source.truth.objects(name) for name in sorted(source.names)]
+        assert found == [[(box, 2, False, None, None, None)], []]
 
 
 def test_damaged_labels_cost_no_image_and_are_named():
@@ -124,7 +126,7 @@ def test_folders_go_by_their_numbers_or_by_a_yamls_names():
     ("text", "expected"),
     [
         ("a 1.jpg 4\nb.jpg 0", ["4", "0"]),
-        ("a 1.jpg\t4.0\r\nb.jpg\t-1\r\n", ["4", None]),
+        ("a 1.jpg\t4.0\r\nb.jpg\t-1\r\n", ["4.0", None]),
         ('"a 1.jpg","dog, small"\n"b.jpg",cat', ["dog, small", "cat"]),
         ('a 1.jpg\tNo. 5, "A"\nb.jpg\t007', ['No. 5, "A"', "007"]),
         ("id;file;width;Label\n1;a 1.jpg;40;4\n2;b.jpg;40;2", ["4", "2"]),
@@ -135,22 +137,59 @@ def test_folders_go_by_their_numbers_or_by_a_yamls_names():
         ("a 1.jpg masks/a.png\nb.jpg masks/b.png", None),
         ("a 1.jpg 1,2,30,20,0\nb.jpg 5,5,9,9,1 1,1,4,4,0", None),
         ("a 1.jpg,40,30,1\nb.jpg,40,30,0", None),
-        ("a 1.jpg 0.25\nb.jpg 1", None),
+        ("a 1.jpg\t00472\nb.jpg\t12.50", ["00472", "12.50"]),
+        ("a 1.jpg\t7\nb.jpg\t007", ["7", "007"]),
+        ('a 1.jpg "great tit"\nb.jpg cat', ["great tit", "cat"]),
+        ("a 1,3\nb 12", ["3", "12"]),
+        ("gone.jpg,1\na 1.jpg,4\nb.jpg,0", ["4", "0"]),
+        ("file,category,label\na 1.jpg,plant,4\nb.jpg,animal,0", ["4", "0"]),
+        ("id,breed\na 1,pug\nb,collie", ["pug", "collie"]),
+        ("filename, ant, bee, cow\na 1.jpg, 0, 0, 1\nb.jpg, 1, 0, 0", ["cow", "ant"]),
+        ("filename,0,1\na 1.jpg,0,1\nb.jpg,1,1", ["1", None]),
+        ("file,fold\na 1.jpg,1\nb.jpg,0", None),
+        ("a 1.jpg train\nb.jpg val", None),
     ],
 )
 def test_a_lists_label_column(text, expected):
     write({"a 1.jpg": None, "b.jpg": None, "list.txt": text})
     source = opened("list.txt")
-    assert source.names == ["a 1.jpg", "b.jpg"]
-    found = source.truth and [*map(source.truth.classes.get, labels_of(source).values())]
+    assert source.names[:2] == ["a 1.jpg", "b.jpg"]
+    found = source.truth and [*map(source.truth.classes.get, labels_of(source).values())][:2]
     assert found == expected
+    is_passed_over = expected is None and text != "a 1.jpg\nb.jpg"
+    assert ("annotations-unused" in codes(source.warnings)) == is_passed_over
 
 
 def test_a_lists_numbers_are_ids_and_go_before_its_folders():
     write({"x/a.jpg": None, "y/b.jpg": None, "list.txt": "x/a.jpg 3\ny/b.jpg 1"})
     source = opened("list.txt")
-    assert list(source.truth.classes) == [0, 1, 2, 3]
+    assert list(source.truth.classes) == [1, 3]
     assert labels_of(source) == {"x/a.jpg": 3, "y/b.jpg": 1}
+
+
+@pytest.mark.parametrize("file", ["Annotations/a.xml", "a.json", "_classes.csv"])
+def test_labels_in_a_form_that_is_not_read_are_named(file):
+    write({"d/a.jpg": None, f"d/{file}": "{}"})
+    assert [(w.code, w.file) for w in opened("d").warnings] == [("annotations-unused", file)]
+    assert open_sources("d", Narrowing()).warnings == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_class_names_are_whole_lines_that_keep_their_places(encoding):
+    text = "0 café \r\n\r\nn01440764 tench, Tinca\r\n007\r\n \r\n\r\n"
+    Path("labels.txt").write_bytes(text.encode(encoding))
+    assert read_class_names("labels.txt") == ["0 café", "", "n01440764 tench, Tinca", "007"]
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("a.txt", b""), ("a.txt", b" \n"), ("a.bin", bytes(range(256))), ("a.yaml", b"names: [a]")],
+)
+def test_a_file_that_holds_no_class_names_is_refused(name, data):
+    Path(name).write_bytes(data)
+    with pytest.raises(cp.CalibprepError) as raised:
+        read_class_names(name)
+    assert raised.value.problem.file == name
 
 
 def test_sources_are_joined_only_if_their_classes_agree():

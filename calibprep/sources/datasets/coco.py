@@ -16,10 +16,12 @@ import numpy as np
 from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
 from calibprep.problems.wording import counted, some
 from calibprep.sources.datasets.coco_file import (
+    Annotation,
     Dataset,
     Id,
     Image,
     Shape,
+    WholeShape,
     class_names,
     from_objects,
     plain_id,
@@ -36,6 +38,7 @@ from calibprep.sources.source import (
     Narrowing,
     Source,
     Truth,
+    bounds_of_polygon,
     path_parts,
     unused_label,
 )
@@ -46,6 +49,7 @@ _Frame = tuple[float, float] | None
 _Bounds = tuple[float, float, float, float]
 
 _EMPTY = (0.0, 0.0, 0.0, 0.0)
+_MALFORMED = (TypeError, ValueError, KeyError, OverflowError, msgspec.DecodeError)
 _DETECTRON_XYWH = 1
 _LONGEST_SIDE = 60_000  # pycocotools counts a mask's pixels in 32 bits
 _MOST_FRACTION = 1.1  # a box may reach a little outside the image
@@ -57,11 +61,8 @@ def open_coco(
     """`given` is a file or a `COCO` object's data. `images` is the root, if the user gave one."""
     file = given if isinstance(given, Path) else None
     label = file or "the COCO object"
-    needs_shapes = narrowing.needs_boxes or narrowing.wants_truth
-    if file:
-        dataset = read_dataset(tree, file, needs_shapes)
-    else:
-        dataset = from_objects(given, label, needs_shapes)
+    detail = WholeShape if narrowing.wants_truth else Shape if narrowing.needs_boxes else Annotation
+    dataset = read_dataset(tree, file, detail) if file else from_objects(given, label, detail)
     is_licensed = _license_filter(dataset.images, narrowing.licenses)
     declared = [_declared_path(image) for image in dataset.images]
     if not any(declared):
@@ -114,7 +115,7 @@ def open_coco(
         labels=labels,
         declared_sizes=sizes,
     )
-    if not needs_shapes:
+    if detail is Annotation:
         return source
     annotations = _Annotations(dataset, label, ids_of, sizes)
     if narrowing.needs_boxes:
@@ -245,7 +246,12 @@ class _Annotations:
         self._check_pixels()
 
         def boxes(name: str) -> list[Box]:
-            return [found.box for found in self._objects(name, categories) if not found.is_crowd]
+            return [
+                self._box(shape, name)
+                for shape in filter(_is_placed, self._shapes(name))
+                if not categories or self._class_name(shape.category_id) in categories
+                if not _is_crowd(shape)
+            ]
 
         return boxes
 
@@ -260,22 +266,31 @@ class _Annotations:
         self._check_pixels()
         return Truth("coco", classes, objects=self._objects)
 
-    def _objects(self, name: str, categories: Sequence[str] = ()) -> list[AnnotatedObject]:
-        found = []
-        for shape in filter(_is_placed, self._shapes(name)):
-            label = self._class_name(shape.category_id)
-            if categories and label not in categories:
-                continue
-            _check_form(shape, name)
-            bounds, frame = _bounds(shape, self._sizes.get(name))
-            box = Box(*_around_rotated(bounds, shape), label, frame)
-            is_crowd = shape.iscrowd in (1, "1", "true")
-            class_id = self._class_id(shape.category_id)
-            found.append(AnnotatedObject(box, class_id, is_crowd, _number(shape.area) or None))
-        return found
+    def _box(self, shape: Shape, name: str) -> Box:
+        _check_form(shape, name)
+        bounds, frame = _bounds(shape, self._sizes.get(name))
+        if corners := _rotated_corners(bounds, shape):
+            bounds = bounds_of_polygon(corners)
+        return Box(*bounds, self._class_name(shape.category_id), frame)
+
+    def _objects(self, name: str) -> list[AnnotatedObject]:
+        """An annotation without a class cannot be right or wrong, so it is passed over."""
+        return [
+            AnnotatedObject(
+                self._box(shape, name),
+                self._class_id(shape.category_id),
+                _is_crowd(shape),
+                _number(shape.area) or None,
+                _outline(shape),
+                _keypoints(shape),
+            )
+            for shape in self._shapes(name)
+            if _is_placed(shape) and shape.category_id is not None
+        ]
 
     def _only_class(self, name: str) -> ClassId | None:
-        ids = {self._class_id(shape.category_id) for shape in self._shapes(name)}
+        stated = {shape.category_id for shape in self._shapes(name)} - {None}
+        ids = set(map(self._class_id, stated))
         return ids.pop() if len(ids) == 1 else None
 
     def _shapes(self, name: str) -> Iterator[Shape]:
@@ -312,6 +327,10 @@ def _is_placed(shape: Shape) -> bool:
     return shape.bbox is not None or bool(shape.segmentation)
 
 
+def _is_crowd(shape: Shape) -> bool:
+    return shape.iscrowd in (1, "1", "true")
+
+
 def _number(value: Any) -> float:
     """0 for what is no finite number."""
     with suppress(TypeError, ValueError, OverflowError):
@@ -344,16 +363,17 @@ def _check_form(shape: Shape, image: str) -> None:
     raise DataError("not-coco", image, message, "Convert the boxes to that form.")
 
 
-def _around_rotated(bounds: _Bounds, shape: Shape) -> _Bounds:
+def _rotated_corners(bounds: _Bounds, shape: Shape) -> list[float] | None:
     """CVAT writes a box as it was before it was turned about its centre, and the degrees."""
     attributes = shape.attributes if isinstance(shape.attributes, dict) else {}
     x, y, width, height = bounds
     angle = math.radians(_number(attributes.get("rotation")))
     if not angle or not shape.bbox or min(width, height) <= 0:
-        return bounds
-    cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
-    across, down = width * cos + height * sin, width * sin + height * cos
-    return x + (width - across) / 2, y + (height - down) / 2, across, down
+        return None
+    cos, sin = math.cos(angle), math.sin(angle)
+    offsets = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (width / 2, height / 2)
+    corners = offsets @ [(cos, sin), (-sin, cos)] + (x + width / 2, y + height / 2)
+    return list(map(float, corners.flat))
 
 
 def _bounds(shape: Shape, frame: _Frame) -> tuple[_Bounds, _Frame]:
@@ -363,30 +383,59 @@ def _bounds(shape: Shape, frame: _Frame) -> tuple[_Bounds, _Frame]:
         if numbers and not isinstance(numbers, tuple):
             return _EMPTY, frame
         if not numbers:
-            numbers, frame = _bounds_of_mask(msgspec.json.decode(shape.segmentation), frame)
+            numbers, frame = _bounds_of_mask(_parsed_mask(shape), frame)
         x, y, width, height = map(float, numbers)
-    except (TypeError, ValueError, KeyError, OverflowError, msgspec.DecodeError):
+    except _MALFORMED:
         return _EMPTY, frame
     return ((x, y, width, height) if math.isfinite(x + y + width + height) else _EMPTY), frame
 
 
-def _bounds_of_mask(segmentation: Any, frame: _Frame) -> tuple[Any, _Frame]:
+def _bounds_of_mask(outline: Any, frame: _Frame) -> tuple[Any, _Frame]:
     from pycocotools import mask
 
-    if isinstance(segmentation, dict):
-        height, width = map(int, segmentation["size"])
-        if not (0 < height <= _LONGEST_SIDE and 0 < width <= _LONGEST_SIDE):
-            return _EMPTY, frame
-        encoded: Any = {"size": [height, width], "counts": segmentation["counts"]}
-        if isinstance(encoded["counts"], list):
-            encoded = mask.frPyObjects(encoded, height, width)
-        return mask.toBbox(encoded), (width, height)
-    is_flat = bool(segmentation) and not isinstance(segmentation[0], list)
-    outlines = [segmentation] if is_flat else segmentation
-    polygons = [np.array(points, float).reshape(-1, 2) for points in outlines if len(points) >= 6]
-    if not polygons or not np.abs(np.concatenate(polygons)).max() <= _LONGEST_SIDE:
+    if not outline:
         return _EMPTY, frame
-    extent = frame or np.concatenate(polygons).max(axis=0) + 1
+    if isinstance(outline, dict):
+        height, width = outline["size"]
+        return mask.toBbox(outline), (width, height)
+    extent = frame or np.concatenate(outline).reshape(-1, 2).max(axis=0) + 1
     width, height = (int(np.clip(side, 1, _LONGEST_SIDE)) for side in extent)
-    masks = mask.frPyObjects([points.ravel().tolist() for points in polygons], height, width)
-    return mask.toBbox(mask.merge(masks)), frame
+    return mask.toBbox(mask.merge(mask.frPyObjects(outline, height, width))), frame
+
+
+def _parsed_mask(shape: Shape) -> Any:
+    """Polygons of three points or more, or compressed run lengths, or None."""
+    stated = msgspec.json.decode(shape.segmentation) if shape.segmentation else None
+    if not stated:
+        return None
+    if isinstance(stated, dict):
+        from pycocotools import mask
+
+        height, width = map(int, stated["size"])
+        if not (0 < height <= _LONGEST_SIDE and 0 < width <= _LONGEST_SIDE):
+            return None
+        runs: Any = {"size": [height, width], "counts": stated["counts"]}
+        return runs if isinstance(runs["counts"], str) else mask.frPyObjects(runs, height, width)
+    parts = stated if isinstance(stated[0], list) else [stated]
+    polygons = [np.array(part, float).reshape(-1, 2) for part in parts if len(part) >= 6]
+    if not polygons or not np.abs(np.concatenate(polygons)).max() <= _LONGEST_SIDE:
+        return None
+    return [points.ravel().tolist() for points in polygons]
+
+
+def _outline(shape: Shape) -> Any:
+    """Its mask, or else the corners of a rotated box. A malformed mask counts as none."""
+    with suppress(*_MALFORMED):
+        if outline := _parsed_mask(shape):
+            return outline
+    corners = _rotated_corners(_bounds(shape, None)[0], shape)
+    return [corners] if corners else None
+
+
+def _keypoints(shape: Shape) -> list[float] | None:
+    if isinstance(shape, WholeShape) and shape.keypoints:
+        with suppress(*_MALFORMED):
+            points = np.array(msgspec.json.decode(shape.keypoints), float).reshape(-1, 3)
+            points[~np.isfinite(points).all(axis=1)] = 0  # not labelled
+            return list(map(float, points.flat)) or None
+    return None

@@ -20,7 +20,7 @@ MAX_BYTES = 4096 * MIB  # COCO train2017 has 450 MB
 
 Id = int | float | str | None
 
-_NO_MASK = msgspec.Raw()
+_ABSENT = msgspec.Raw()
 
 
 class Image(msgspec.Struct, gc=False):
@@ -57,7 +57,13 @@ class Shape(msgspec.Struct, gc=False):
     rotation: Any = None
     angle: Any = None
     theta: Any = None
-    segmentation: msgspec.Raw = _NO_MASK  # not parsed, as it makes up most of a file
+    segmentation: msgspec.Raw = _ABSENT  # not parsed, as it makes up most of a file
+
+
+class WholeShape(Shape, gc=False):
+    """For scoring a model. Its mask is kept too, and is parsed when its image is asked for."""
+
+    keypoints: msgspec.Raw = _ABSENT
 
 
 class Category(msgspec.Struct, gc=False):
@@ -65,7 +71,8 @@ class Category(msgspec.Struct, gc=False):
     name: Id = None
 
 
-Entry = TypeVar("Entry", Annotation, Shape)
+Entry = TypeVar("Entry")
+Detail = type[Annotation] | type[Shape]  # how much of each annotation is read
 
 
 class Dataset(msgspec.Struct, Generic[Entry]):
@@ -74,7 +81,7 @@ class Dataset(msgspec.Struct, Generic[Entry]):
     categories: list[Category] | None = None
 
 
-def read_dataset(tree: Tree, path: Path, needs_boxes: bool) -> Dataset[Any]:
+def read_dataset(tree: Tree, path: Path, detail: Detail) -> Dataset[Any]:
     with reading(path):
         stream, size = tree.open(path)
         with stream:
@@ -82,23 +89,23 @@ def read_dataset(tree: Tree, path: Path, needs_boxes: bool) -> Dataset[Any]:
             if not size:
                 parse_json("", path)
             if not tree.is_local:
-                return _parse(stream.read(), path, needs_boxes)
+                return _parse(stream.read(), path, detail)
             # Mapped, so that a bad file is refused without being read to its end.
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _parse(data, path, needs_boxes)
+                return _parse(data, path, detail)
 
 
-def from_objects(dataset: Any, file: StrPath, needs_boxes: bool) -> Dataset[Any]:
+def from_objects(dataset: Any, file: StrPath, detail: Detail) -> Dataset[Any]:
     """From parsed JSON, or a `COCO` object's data, in which ids are often NumPy's."""
 
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else str(value)
 
     try:
-        if needs_boxes:
+        if detail is not Annotation:
             dataset = _with_text_counts(dataset)
         text = msgspec.json.encode(dataset, enc_hook=plain)
-        return _detached(_decode(text, needs_boxes))
+        return _decode(text, detail)
     except (msgspec.MsgspecError, TypeError, ValueError) as cause:
         raise _not_coco(cause, file) from cause
 
@@ -117,27 +124,28 @@ def _with_text_counts(dataset: Any) -> Any:
     return dataset | {"annotations": list(map(with_text, dataset["annotations"]))}
 
 
-def _decode(text: Any, needs_boxes: bool) -> Dataset[Any]:
-    return msgspec.json.decode(text, type=Dataset[Shape] if needs_boxes else Dataset[Annotation])
-
-
-def _detached(dataset: Dataset[Any]) -> Dataset[Any]:
-    """An unparsed mask points into the file. Copy it if it stands in for a box, or drop it."""
+def _decode(text: Any, detail: Detail) -> Dataset[Any]:
+    """An unparsed field points into the text, so it is copied if it is needed, or dropped."""
+    dataset: Dataset[Any] = msgspec.json.decode(text, type=Dataset[detail])  # type: ignore[valid-type]
+    if detail is Annotation:
+        return dataset
     for annotation in dataset.annotations or ():
-        if not isinstance(annotation, Shape):
-            break
         for shape in (annotation, *(annotation.segments_info or ())):
-            shape.segmentation = _NO_MASK if shape.bbox else shape.segmentation.copy()
+            if isinstance(shape, WholeShape):
+                shape.segmentation = shape.segmentation.copy()
+                shape.keypoints = shape.keypoints.copy()
+            else:  # a mask only stands in for a missing box
+                shape.segmentation = _ABSENT if shape.bbox else shape.segmentation.copy()
     return dataset
 
 
-def _parse(data: mmap.mmap | bytes, path: Path, needs_boxes: bool) -> Dataset[Any]:
+def _parse(data: mmap.mmap | bytes, path: Path, detail: Detail) -> Dataset[Any]:
     try:
         if 0 in data[:4]:  # UTF-16 or UTF-32
-            return _detached(_decode(decode_text(data[:], path), needs_boxes))
+            return _decode(decode_text(data[:], path), detail)
         start = len(BOM_UTF8) if data[:3] == BOM_UTF8 else 0
         with memoryview(data) as whole, whole[start:] as body:
-            return _detached(_decode(body, needs_boxes))
+            return _decode(body, detail)
     except msgspec.ValidationError as cause:
         raise _not_coco(cause, path) from cause
     except RecursionError as cause:
@@ -148,7 +156,7 @@ def _parse(data: mmap.mmap | bytes, path: Path, needs_boxes: bool) -> Dataset[An
         is_nan = at and re.search(rb"NaN|Infinity", data[max(0, int(at[1]) - 2) : int(at[1]) + 9])
         if len(data) > 8 * MIB and not is_nan and not isinstance(cause, UnicodeError):
             raise json_error(cause, path) from cause
-    return from_objects(parse_json(decode_text(data[:], path), path), path, needs_boxes)
+    return from_objects(parse_json(decode_text(data[:], path), path), path, detail)
 
 
 def _not_coco(cause: Exception, file: StrPath) -> DataError:

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from calibprep.problems import DataError, warning
+from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import some
 from calibprep.sources.datasets.lists import read_list
 from calibprep.sources.excluding import Exclusion
 from calibprep.sources.guessing import layout
-from calibprep.sources.guessing.masks import only_photos
+from calibprep.sources.guessing.masks import only_photos, with_mask_truth
 from calibprep.sources.source import Narrowing, Source, composed
 from calibprep.sources.storage.kinds import PASSED_OVER, Kind, passed_over
 from calibprep.sources.storage.tree import Listing, Tree, holds_our_set, images_in
@@ -50,6 +50,7 @@ def open_plain(
         return every_image  # the caller says that --exclude leaves nothing
     else:
         raise _no_images(shown, listing, others, holds_our_set(tree, root))
+    every_split = source.names
     listed = _one_voc_split(source, tree, root, listing, narrowing.split)
     source = listed or layout.one_split(source, narrowing.split)
     if not narrowing.wants_truth and not narrowing.needs_classes:
@@ -57,7 +58,32 @@ def open_plain(
     # A folder of masks is no class, even while some of them wait to be judged.
     photos = source.keeping(lambda name: name not in masks)
     every_photo = [name for name in every_image.names if name not in masks]
-    return replace(with_labels(photos, tree, root, narrowing, every_photo), names=source.names)
+    photos = with_labels(photos, tree, root, narrowing, every_photo)
+    if narrowing.wants_truth:
+        unmasked = [name for name in every_split if name not in masks]
+        photos = with_mask_truth(photos, every_image, masks, unmasked)
+        photos = photos.noting(*_unread_labels(photos, listing))
+    return replace(photos, names=source.names)
+
+
+def _unread_labels(photos: Source, listing: Listing) -> list[Problem]:
+    """Says so if the only labels are in a form that is not read, or in a table."""
+    if photos.truth and photos.truth.kind != "folders":
+        return []
+    files = sorted([*listing.files["other"], *listing.files["notes"]])
+    stems = {PurePosixPath(name).stem for name in photos.names} if files else set()
+    for file in map(PurePosixPath, files):
+        suffix = file.suffix.lower()
+        if suffix in (".xml", ".json") and file.stem in stems:
+            message = f"labels in one {suffix[1:].upper()} file for each photo are not read"
+            hint = "To score a model by them, convert them to COCO or YOLO labels."
+        elif suffix == ".csv" and not photos.truth:
+            message = "a table among the photos is not read"
+            hint = "If it holds their labels, give it as the source."
+        else:
+            continue
+        return [warning("annotations-unused", str(file), message, hint)]
+    return []
 
 
 def with_labels(
@@ -70,7 +96,7 @@ def with_labels(
 
     labels = Labels(tree, root)
     if narrowing.wants_truth:
-        source = labels.with_truth(source, {}, has_poses=False)
+        source = labels.with_truth(source, {})
         source = layout.with_folder_truth(source, every_name)
     if not narrowing.needs_classes:
         return source
@@ -81,7 +107,7 @@ def with_labels(
     classes = labels.numbered_classes(source.names)
     if not classes and not narrowing.needs_boxes:
         return by_folder
-    return labels.added_to(source, classes, narrowing.needs_boxes, has_poses=False)
+    return labels.added_to(source, classes, narrowing.needs_boxes)
 
 
 def _no_images(

@@ -4,14 +4,16 @@ import csv
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from calibprep.problems import DataError, Problem, warning
+from calibprep.problems import DataError, Problem, StrPath, warning
 from calibprep.problems.wording import some
+from calibprep.sources.guessing.layout import split_kind
 from calibprep.sources.guessing.paths import (
     _folder_of,
     find_listed,
@@ -25,7 +27,6 @@ from calibprep.sources.source import (
     Truth,
     class_number,
     composed,
-    numbered_up_to,
     path_parts,
     suffix_of,
     unused_label,
@@ -33,17 +34,24 @@ from calibprep.sources.source import (
 from calibprep.sources.storage.disk import DISK, is_denied, real_folders
 from calibprep.sources.storage.tree import Tree, source_in, text_in
 from calibprep.system.files import MIB, Opened
-from calibprep.system.text import split_lines
+from calibprep.system.text import read_text, split_lines
 
 MAX_LIST_BYTES = 256 * MIB  # ImageNet's list has 50 MB
+_MAX_NAMES_BYTES = 16 * MIB
+_BLANKS = " \t\r\n\xa0\ufeff\u200b"
 _MOST_WORDS = 8  # in a path that has no suffix to show where it ends
-_STEM_SUFFIXES = (".ppm", ".jpg", ".jpeg", ".png")
+_USUAL_SUFFIXES = ".ppm .jpg .jpeg .png .bmp .tif .tiff .webp"
+_STEM_SUFFIXES = f"{_USUAL_SUFFIXES} {_USUAL_SUFFIXES.upper()}".split()
 _SEPARATOR = re.compile(r"[\s,;|]+")
 _IMAGE_SUFFIX = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})(?=[\s,;|\"']|$)", re.IGNORECASE)
 
 _DELIMITERS = "\t,;|"
-_LABEL_HEADING = re.compile(r"(label|class|category|target)([ _]?(id|idx|index|name))?|text")
-_NUMBERS = re.compile(r"[-+\d.eE\s,;]*\d[-+\d.eE\s,;]*")
+# The headings of a column that holds labels, the surest first.
+_LABEL_WORDS = (
+    "label class target groundtruth gt text transcription words species breed diagnosis category"
+).split()
+_LABEL_HEADING = re.compile(rf"({'|'.join(_LABEL_WORDS)})s?(id|idx|index|name)?")
+_BOX_NUMBERS = re.compile(r"[-+\d.eE]+([\s,;]+[-+\d.eE]+){3,}")
 _UNLABELLED = ("", "-1", "?", "NA", "N/A", "n/a", "NaN", "nan")
 _MOST_HEADER_ROWS = 20
 
@@ -60,6 +68,22 @@ def read_list(path: Path, tree: Tree = DISK) -> list[str]:
         hint = "Give a folder, an archive, a video, a COCO file, a data.yaml or a text list."
         raise DataError("bad-list", path, "holds binary data, expected one path a line", hint)
     return [line for full in split_lines(text) if (line := full.strip().strip("\ufeff\u200b"))]
+
+
+def read_class_names(path: StrPath) -> list[str]:
+    """Reads a model's classes, one on each line. A blank line inside the file keeps its place."""
+    text = read_text(path, _MAX_NAMES_BYTES)
+    names = [line.strip(_BLANKS) for line in split_lines(text.strip(_BLANKS))]
+    if names == [""]:
+        found = "is empty"
+    elif re.search(r"[\0-\x08]", text):
+        found = "holds binary data"
+    elif suffix_of(os.fspath(path)) in ("json", "yaml", "yml", "pbtxt", "xml"):
+        found = "is not a plain text file"
+    else:
+        return [composed(name) for name in names]
+    hint = "Write the model's class names in its own order, as in a labels.txt."
+    raise DataError("bad-list", path, f"{found}, expected one class name on each line", hint)
 
 
 def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> tuple[Source, Path]:
@@ -109,7 +133,10 @@ def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> t
     )
     if wants_truth:
         table = [_Row(text, path, file and name_of(file)) for text, (path, file) in rows]
-        source.truth = _truth_in(table)
+        try:
+            source.truth = _truth_in(table)
+        except DataError as cause:
+            source = source.noting(replace(cause.problem, file=path.name, severity="warning"))
     if repeated := [name for name, count in uses.items() if count > 1]:
         message = f"listed twice, used once: {some(repeated)}"
         source = source.noting(warning("repeated-entry", "", message))
@@ -186,50 +213,94 @@ class _Row(NamedTuple):
 
 
 def _truth_in(rows: list[_Row]) -> Truth | None:
-    """Numbers are the model's indices. Names and texts are numbered in the alphabet's order."""
-    heading = _label_heading(rows)
+    """Labels stay text. Raises if something follows the paths that cannot serve as labels."""
+    label_in = _label_reader(rows)
     stated: dict[str, set[str]] = defaultdict(set)
     for row in rows:
         if row.name:
-            label = _cell(row.text, *heading) if heading else _behind_path(row)
-            stated[row.name] |= {label} - set(_UNLABELLED)
+            stated[row.name] |= {label_in(row)} - set(_UNLABELLED)
     # An image that is listed with several labels has no one right answer.
     label_of = {name: min(labels) for name, labels in stated.items() if len(labels) == 1}
-    if 2 * len(label_of) < len(stated):
+    texts = sorted(set(label_of.values()), key=lambda text: (class_number(text) or 0, text))
+    if not any(stated.values()):
         return None
-    texts = sorted(set(label_of.values()))
-    id_of = {text: number for text in texts if (number := class_number(text)) is not None}
-    classes: dict[ClassId, str] = numbered_up_to(id_of.values())
-    if len(id_of) < len(texts):
-        if all(map(_is_no_label, texts)):
-            return None
-        id_of, classes = {text: id for id, text in enumerate(texts)}, dict(enumerate(texts))
+    if 2 * len(label_of) < len(stated):
+        raise _no_labels("gives most photos no label, or several")
+    if all(map(_is_no_label, texts)) or (len(texts) > 1 and all(map(split_kind, texts))):
+        raise _no_labels(f"has {texts[0][:40]!r} where a class or a text is expected")
+    id_of: dict[str, ClassId] = {
+        text: int(text) if text == str(class_number(text)) else text for text in texts
+    }
+    classes = {id: text for text, id in id_of.items()}
     return Truth("list", classes, label=lambda name: id_of.get(label_of.get(name, "")))
 
 
-def _label_heading(rows: list[_Row]) -> tuple[str, int] | None:
-    """The delimiter and the place of the column that a row above the images calls the label."""
-    for row in takewhile(lambda row: not row.name, rows[:_MOST_HEADER_ROWS]):
-        for delimiter in _DELIMITERS:
-            cells = _cells(row.text, delimiter)
-            for place, cell in enumerate(cells):
-                if len(cells) > 1 and _LABEL_HEADING.fullmatch(cell.lower()):
-                    return delimiter, place
+def _no_labels(found: str) -> DataError:
+    hint = "To score a model, give each photo one label, in a column that is headed `label`."
+    return DataError("annotations-unused", "", f"{found}, so no labels are read from it", hint)
+
+
+def _label_reader(rows: list[_Row]) -> Callable[[_Row], str]:
+    """In a table with headings, only they say which column holds labels."""
+    if not (header := _header(rows)):
+        return _behind_path
+    delimiter, headings = header
+
+    def cells_of(row: _Row) -> dict[int, str]:
+        return dict(enumerate(_cells(row.text, delimiter)))
+
+    ranked = [
+        (_LABEL_WORDS.index(found[1]), place)
+        for place, heading in headings.items()
+        if (found := _LABEL_HEADING.fullmatch(re.sub("[ _-]", "", heading.lower())))
+    ]
+    if ranked:
+        column = min(ranked)[1]
+        return lambda row: cells_of(row).get(column, "")
+    values = {cells_of(row).get(place) for row in rows if row.name for place in headings}
+    if len(headings) < 2 or not values <= {"0", "1", "0.0", "1.0"}:
+        raise _no_labels(f"has only the headings {some(headings.values())} beside its paths")
+
+    def marked_class(row: _Row) -> str:
+        """Roboflow and Kaggle write a column of 0 and 1 for each class."""
+        cells = cells_of(row)
+        marked = [heading for place, heading in headings.items() if float(cells[place])]
+        return marked[0] if len(marked) == 1 else ""
+
+    return marked_class
+
+
+def _header(rows: list[_Row]) -> tuple[str, dict[int, str]] | None:
+    """The delimiter and, by their places, the headings of the columns other than the paths."""
+    first = next(row for row in rows if row.name)
+    above = list(takewhile(lambda row: not row.name, rows[:_MOST_HEADER_ROWS]))
+    for delimiter in _DELIMITERS:
+        cells = _cells(first.text, delimiter)
+        of_path = next((at for at, cell in enumerate(cells) if _bare_path(first) in cell), 0)
+        for row in reversed(above):
+            headings = _cells(row.text, delimiter)
+            heading = headings[of_path] if of_path < len(headings) else ""
+            is_missing_photo = _IMAGE_SUFFIX.search(heading) or re.search(r"\d", heading)
+            others = {at: text for at, text in enumerate(headings) if text and at != of_path}
+            if heading and others and not is_missing_photo:
+                return delimiter, others
     return None
 
 
-def _cell(text: str, delimiter: str, place: int) -> str:
-    cells = _cells(text, delimiter)
-    return cells[place] if place < len(cells) else ""
+def _bare_path(row: _Row) -> str:
+    """A path without a suffix was found with whatever number followed it."""
+    start, stem, _ = row.path.partition(PurePosixPath(row.name or "").stem)
+    return (row.path if _IMAGE_SUFFIX.search(row.path) else start + stem).strip("\"'")
 
 
 def _behind_path(row: _Row) -> str:
-    """Of several columns without a heading, none is known to be the label."""
-    rest = row.text.partition(row.path)[2].lstrip("\"' ")
+    rest = row.text.partition(_bare_path(row))[2].lstrip("\"'").lstrip(" ")
     if not rest or rest[0] not in _DELIMITERS:
-        return rest
+        return rest[1:-1] if re.fullmatch('"[^"]*"', rest) else rest
     cells = list(filter(None, _cells(rest, rest[0])))
-    return cells[0] if len(cells) == 1 else ""
+    if len(cells) > 1:
+        raise _no_labels("has several columns beside its paths, and no headings")
+    return "".join(cells)
 
 
 def _cells(text: str, delimiter: str) -> list[str]:
@@ -242,6 +313,6 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 
 def _is_no_label(text: str) -> bool:
-    """A mask's path, a measurement, or boxes as numbers or JSON."""
+    """A mask's path, or boxes as numbers or JSON."""
     is_path = suffix_of(text) in {*IMAGE_SUFFIXES, "txt", "xml", "json", "npy"}
-    return is_path or text.startswith(("[", "{")) or _NUMBERS.fullmatch(text) is not None
+    return is_path or text.startswith(("[", "{")) or _BOX_NUMBERS.fullmatch(text) is not None

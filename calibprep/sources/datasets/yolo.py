@@ -28,7 +28,6 @@ from calibprep.sources.source import (
     Truth,
     class_number,
     composed,
-    numbered_up_to,
     path_parts,
 )
 from calibprep.sources.storage.disk import check_allowed
@@ -64,16 +63,23 @@ def open_yolo(tree: Tree, path: Path, narrowing: Narrowing) -> Source:
     finder = PathFinder(tree, path, stated_root, narrowing.images)
     places, notes = _choose(finder, splits, narrowing.split)
     names = _darknet_names(finder, config) if is_darknet else _class_names(config)
-    parts = [
-        (place.name, _open_split(finder, place, names, narrowing, "kpt_shape" in config))
-        for place in places
-    ]
+    form = _stated_form(config, path)
+    parts = [(place.name, _open_split(finder, place, names, narrowing, form)) for place in places]
     source = combine(parts)
     if not source.names:
         message = f"holds no images, though {path.name} names it"
         raise DataError("no-images", places[0], message, "Choose another --split.")
     source.warnings[:0] = notes
     return source
+
+
+def _stated_form(config: dict[str, Any], path: Path) -> LineForm | None:
+    if (shape := config.get("kpt_shape", "")) in _NOTHING:
+        return None
+    if not isinstance(shape, list) or shape[1:] not in (["2"], ["3"]):
+        message = "has a kpt_shape that is not the number of points, and then 2 or 3"
+        raise DataError("bad-yaml", path, message, "For COCO's people, write kpt_shape: [17, 3].")
+    return LineForm(point_size=int(shape[1]))
 
 
 def _choose(
@@ -116,7 +122,11 @@ def _fits_better(one: str, other: str, place: Path) -> bool:
 
 
 def _open_split(
-    finder: PathFinder, place: Path, names: dict[str, str], narrowing: Narrowing, has_poses: bool
+    finder: PathFinder,
+    place: Path,
+    names: dict[str, str],
+    narrowing: Narrowing,
+    form: LineForm | None,
 ) -> Source:
     tree = finder.tree
     if tree.is_folder(place):
@@ -125,9 +135,9 @@ def _open_split(
         source = source.noting(*passed_over(listing.files, "video", "unread"))
     else:
         source, root = open_list(tree, place, [place.parent, *finder.bases], narrowing.wants_truth)
-    labels = Labels(tree, root)
+    labels = Labels(tree, root, form)
     if narrowing.wants_truth:
-        source = labels.with_truth(source, names, has_poses)
+        source = labels.with_truth(source, names)
         source = layout.with_folder_truth(source, source.names, list(names.values()))
     if not narrowing.needs_boxes and not labels.exist_for(source.names[:_LABELS_SOUGHT]):
         by_folder = layout.with_folder_classes(source)
@@ -136,7 +146,7 @@ def _open_split(
             return by_folder
     if narrowing.needs_classes and not names:
         names = labels.numbered_classes(source.names)
-    return labels.added_to(source, names, narrowing.needs_boxes, has_poses)
+    return labels.added_to(source, names, narrowing.needs_boxes)
 
 
 def _parse_darknet(text: str, path: Path) -> dict[str, Any]:
@@ -193,10 +203,11 @@ class _Line(NamedTuple):
 
 
 class Labels:
-    """The label files of the images below `root`."""
+    """The label files of the images below `root`. `form` is what a data.yaml says of them."""
 
-    def __init__(self, tree: Tree, root: Path) -> None:
+    def __init__(self, tree: Tree, root: Path, form: LineForm | None = None) -> None:
         self._tree, self._root = tree, Path(os.path.abspath(root)).as_posix()
+        self._stated_form = form
 
     def file_of(self, name: str) -> str | None:
         image = os.path.splitext(f"{self._root}/{name}")[0] + ".txt"
@@ -209,9 +220,7 @@ class Labels:
     def exist_for(self, names: Sequence[str]) -> bool:
         return any(map(self.file_of, names))
 
-    def added_to(
-        self, source: Source, class_names: dict[str, str], needs_boxes: bool, has_poses: bool
-    ) -> Source:
+    def added_to(self, source: Source, class_names: dict[str, str], needs_boxes: bool) -> Source:
         """The source with classes, and boxes if they are needed and there are label files."""
 
         def labels(name: str) -> set[str]:
@@ -220,7 +229,7 @@ class Labels:
         source = replace(source, classes=list(class_names.values()), labels=labels)
         if not needs_boxes or not self.exist_for(source.names):
             return source
-        form, notes = self._form(source.names, has_poses)
+        form, notes = self._form(source.names)
 
         @cache
         def boxes(name: str) -> list[Box]:
@@ -228,7 +237,7 @@ class Labels:
 
         return replace(source, boxes=boxes).noting(*notes)
 
-    def with_truth(self, source: Source, class_names: dict[str, str], has_poses: bool) -> Source:
+    def with_truth(self, source: Source, class_names: dict[str, str]) -> Source:
         """An image without a label file shows no object, as YOLO's own code has it."""
         if source.truth:  # a list's own column
             return source
@@ -236,7 +245,7 @@ class Labels:
             classes = self._classes(source.names, class_names)
             if not classes:
                 return source
-            form, notes = self._form(source.names, has_poses)
+            form, notes = self._form(source.names)
         except DataError as cause:
             return source.without_truth(cause.problem)
 
@@ -246,7 +255,7 @@ class Labels:
                 if (id := class_number(line.id)) is None or id not in classes:
                     message = f"has the class {line.id!r}, expected one from 0 to {max(classes)}"
                     raise DataError("bad-label", self.file_of(name) or name, message, "Correct it.")
-                found.append(AnnotatedObject(_box(line, form, class_names), id))
+                found.append(_object(line, form, class_names, id))
             return found
 
         unsaid = [note for note in notes if note not in source.warnings]
@@ -262,11 +271,12 @@ class Labels:
             return {}
         stated = class_names or self.numbered_classes(names)
         named = {number: stated[id] for id in stated if (number := class_number(id)) is not None}
-        return numbered_up_to(named) | named
+        # The unused numbers count too, so that each class keeps its place.
+        return {id: named.get(id, str(id)) for id in range(max(named, default=-1) + 1)}
 
-    def _form(self, names: Sequence[str], has_poses: bool) -> tuple[LineForm, list[Problem]]:
-        if has_poses:
-            return LineForm(has_poses=True), []
+    def _form(self, names: Sequence[str]) -> tuple[LineForm, list[Problem]]:
+        if self._stated_form:
+            return self._stated_form, []
         return form_of(line.numbers for name in names for line in self._lines(name))
 
     def _rows(self, name: str) -> Iterator[tuple[str, int, list[str]]]:
@@ -308,3 +318,12 @@ def _class_id(word: str) -> str:
 
 def _box(line: _Line, form: LineForm, class_names: dict[str, str]) -> Box:
     return Box(*form.bounds(line.numbers), class_names.get(line.id, line.id), _WHOLE_IMAGE)
+
+
+def _object(line: _Line, form: LineForm, class_names: dict[str, str], id: int) -> AnnotatedObject:
+    box = _box(line, form, class_names)
+    if not (polygon := form.polygon(line.numbers)):
+        return AnnotatedObject(box, id, keypoints=form.keypoints(line.numbers))
+    xs, ys = polygon[0::2], polygon[1::2]
+    area = abs(sum(xs[at - 1] * ys[at] - xs[at] * ys[at - 1] for at in range(len(xs)))) / 2
+    return AnnotatedObject(box, id, area=area, outline=[polygon])

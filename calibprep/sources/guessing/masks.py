@@ -12,13 +12,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import chain, groupby, permutations
-from posixpath import basename, splitext
+from posixpath import basename, dirname, splitext
 
-from calibprep.problems import DataError, warning
+from calibprep.decoding import read_index_mask
+from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.problems import DataError, reading, warning
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import is_image_folder, is_only_for_masks, mask_folders
 from calibprep.sources.guessing.looks import is_marked_copy, look_at
-from calibprep.sources.source import Source
+from calibprep.sources.source import Source, Truth
+from calibprep.system.arrays import Array
 from calibprep.system.files import Opened
 from calibprep.system.shell import shell_word
 
@@ -31,6 +34,9 @@ _ROLES = {word + end for word in [*_WORDS, "img", "image", "rgb", "color"] for e
 _TELLING = re.compile(  # with_mask and no_label are classes
     rf"(?<![a-z])(?<!with.)(?<!without.)(?<!no.)({'|'.join(_WORDS)})s?(?![a-z])", re.I | re.ASCII
 )
+_NOT_OF_CLASSES = re.compile(r"instance|segmentationobject|panoptic|colou?r\.|visuali[sz]", re.I)
+_OF_TRAINED_CLASSES = re.compile(r"trainid|segmentationclass/", re.I)  # Cityscapes' and VOC's
+_SPLITS = {"train", "val", "test"}
 _SEPARATORS = tuple("-_. ")
 _FEW = 3
 _MOST_OPENED = 48  # by each search, as thousands would take minutes
@@ -61,6 +67,69 @@ def without_mask_folders(source: Source) -> Source:
     """For a folder that a data set calls its images, in which only the layout can say otherwise."""
     folders = mask_folders(source.names)
     return _noting_masks(_without(source, set(chain(*folders.values()))), folders)
+
+
+def with_mask_truth(source: Source, files: Source, masks: set[str], photos: list[str]) -> Source:
+    """Adds each photo's index mask. `files` opens the masks, and `photos` has every split."""
+    if source.truth and source.truth.kind != "folders":
+        return source
+    mask_of = _mask_of_each(photos, masks)
+    if not (masked := sorted(name for name in source.names if name in mask_of)):
+        return source
+
+    def mask(name: str) -> Array | None:
+        if name not in mask_of:
+            return None
+        with reading(mask_of[name]):
+            stream, size = files.open(mask_of[name])
+            with stream:
+                data = stream.read(min(size, MAX_FILE_BYTES))
+        try:
+            return read_index_mask(data)
+        except DataError as cause:
+            raise DataError.of(cause.problem, mask_of[name]) from cause
+
+    def prefetch(names: Sequence[str]) -> None:
+        _fetch(source, [*names, *(mask_of[name] for name in names if name in mask_of)])
+
+    # Several are tried, since a colour mask that shows only the background is grey too.
+    tried = _spread(masked, 2 * _FEW)
+    prefetch(tried)
+    for name in tried:
+        try:
+            mask(name)
+        except DataError as cause:
+            if cause.problem.code == "annotations-unused":  # a damaged file costs only its photo
+                return source.without_truth(cause.problem)
+    truth = (source.truth or Truth("masks", {}))._replace(kind="masks", mask=mask)
+    return replace(source, truth=truth, prefetch=prefetch if source.prefetch else None)
+
+
+def _mask_of_each(photos: list[str], masks: set[str]) -> dict[str, str]:
+    """A mask has its photo's stem, and lies in no folder that is named after other photos."""
+    by_stem = defaultdict(list)
+    of_classes = [mask for mask in masks if not _NOT_OF_CLASSES.search(mask)]
+    for mask in list(filter(_OF_TRAINED_CLASSES.search, of_classes)) or of_classes:
+        by_stem[_stem(mask)].append(mask)
+    of_photos = _SPLITS.union(*map(_folder_words, set(map(dirname, photos)))) - _ROLES
+    mask_of = {}
+    for photo in photos if by_stem else ():
+        own = _folder_words(dirname(photo))
+        ranked = sorted(
+            (len(words ^ own), mask)
+            for mask in by_stem.get(_stem(photo), ())
+            if (words := _folder_words(dirname(mask))) & of_photos <= own
+        )
+        # Masks that fit equally well may each show one class.
+        if len(ranked) == 1 or (ranked and ranked[0][0] < ranked[1][0]):
+            mask_of[photo] = ranked[0][1]
+    return mask_of
+
+
+@lru_cache
+def _folder_words(folder: str) -> frozenset[str]:
+    """Both validation and valannot hold the word val."""
+    return frozenset(re.findall(r"train|val|test|[^\W_]+", folder.lower()))
 
 
 def _borne_out(folders: dict[str, list[str]], source: Source) -> dict[str, list[str]]:

@@ -7,34 +7,64 @@ from typing import NamedTuple
 import numpy as np
 
 from calibprep.problems import Problem, warning
+from calibprep.sources.source import bounds_of_polygon
+from calibprep.system.arrays import Array
 
 _LINES_READ = 4000
 _LINES_JUDGED = 200
+_VISIBLE = 2  # as COCO has it
 
 
 class LineForm(NamedTuple):
     """What follows the box in a data set's long lines."""
 
-    has_poses: bool
+    point_size: int  # how many numbers a pose has for each point: 2, 3, or 0 without poses
     has_tracks: bool = False
 
-    def bounds(self, numbers: list[float]) -> tuple[float, float, float, float]:
+    def polygon(self, numbers: list[float]) -> list[float] | None:
         """A confidence, a track's id or a pose may follow a box. Anything longer is a polygon."""
         if len(numbers) >= 6 and (self.has_tracks or _is_track_id(numbers[-1])):
             numbers = numbers[:-1]
-        if len(numbers) < 6 or self.has_poses or _lacks_points(numbers):
-            x, y, width, height = numbers[:4]
-            return x - width / 2, y - height / 2, width, height
-        points = numbers[: len(numbers) // 2 * 2]  # without a confidence
-        xs, ys = points[0::2], points[1::2]
-        return min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+        if len(numbers) < 6 or self.point_size or _lacks_points(numbers):
+            return None
+        return numbers[: len(numbers) // 2 * 2]  # without a confidence
+
+    def bounds(self, numbers: list[float]) -> tuple[float, float, float, float]:
+        if polygon := self.polygon(numbers):
+            return bounds_of_polygon(polygon)
+        x, y, width, height = numbers[:4]
+        return x - width / 2, y - height / 2, width, height
+
+    def keypoints(self, numbers: list[float]) -> list[float] | None:
+        """Three numbers for each point. A point at 0, 0 or a negative one is not labelled."""
+        if not self.point_size:
+            return None
+        flat: list[float] = []
+        for x, y, *rest in _points(numbers, self.point_size).tolist():
+            is_missing = min(x, y) < 0 or x == y == 0
+            visibility = max(rest[0], 0) if rest else 0 if is_missing else _VISIBLE
+            flat += [x, y, visibility]
+        return flat or None
 
 
 def form_of(lines: Iterable[list[float]]) -> tuple[LineForm, list[Problem]]:
-    """By a data set's first lines, each without its class."""
+    """Judges by a data set's first lines, each without its class."""
     first = list(islice(lines, _LINES_READ))
     has_poses, notes = _are_poses(first)
-    return LineForm(has_poses, _end_in_track_ids(first)), notes
+    return LineForm(_point_size(first) if has_poses else 0, _end_in_track_ids(first)), notes
+
+
+def _point_size(poses: list[list[float]]) -> int:
+    judged = [pose for pose in poses if len(pose) > 6 and not _lacks_points(pose)][:_LINES_JUDGED]
+    if judged and all(map(_has_visibility_flags, judged)):
+        return 3
+    return max((2, 3), key=lambda size: sum(map(_points_in_box(size), judged)))
+
+
+def _points(numbers: list[float], point_size: int) -> Array:
+    """A row for each whole point behind the box."""
+    rest = numbers[4:]
+    return np.reshape(rest[: len(rest) // point_size * point_size], (-1, point_size))
 
 
 def _lacks_points(numbers: list[float]) -> bool:
@@ -82,13 +112,12 @@ def _mostly(holds: Callable[[list[float]], bool], lines: list[list[float]]) -> b
     return sum(map(holds, lines)) >= 0.8 * len(lines)
 
 
-def _points_in_box(numbers_a_point: int) -> Callable[[list[float]], bool]:
+def _points_in_box(point_size: int) -> Callable[[list[float]], bool]:
     """A test of whether a line is a box inside the image, with points spread over that box."""
 
     def holds(numbers: list[float]) -> bool:
-        centre, size, rest = np.array(numbers[:2]), np.array(numbers[2:4]), numbers[4:]
-        whole = len(rest) // numbers_a_point * numbers_a_point
-        points = np.reshape(rest[:whole], (-1, numbers_a_point))[:, :2]
+        centre, size = np.array(numbers[:2]), np.array(numbers[2:4])
+        points = _points(numbers, point_size)[:, :2]
         points = points[points.any(axis=1)]  # an unseen point is at 0, 0
         if not len(points) or (np.abs(centre - 0.5) + size / 2 > 0.52).any():
             return False
