@@ -9,7 +9,7 @@ from calibprep.version import __version__
 if TYPE_CHECKING:
     from calibprep.building.from_images import build
     from calibprep.building.from_samples import convert
-    from calibprep.checking import validate
+    from calibprep.checking import report, validate
     from calibprep.comparison import compare
     from calibprep.quantization.quantizing import quantize
     from calibprep.recipes.geometry import Placement
@@ -32,6 +32,7 @@ __all__ = [
     "compare",
     "convert",
     "quantize",
+    "report",
     "validate",
 ]
 
@@ -46,8 +47,13 @@ _HOMES = {
     "compare": "comparison",
     "convert": "building.from_samples",
     "quantize": "quantization.quantizing",
+    "report": "checking",
     "validate": "checking",
 }
+
+# The package of the same name would take the function's place when it is first imported.
+import_module("calibprep.report")
+del globals()["report"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,12 +1,20 @@
-"""The public `validate`, which takes a TensorRT cache as well as a set."""
+"""The public `validate`, which takes a TensorRT cache as well as a set, and `report`."""
 
 import os
+from typing import Any
 
 from calibprep.models.model import Model, optional_model
 from calibprep.problems import StrPath, UsageError, boolean, checked_path
 from calibprep.recipes.fields import parsed
 from calibprep.recipes.recipe import Recipe
-from calibprep.sampling.resolving import RecipeRequest, batch_size_for, expected_fields
+from calibprep.sampling.options import check_known
+from calibprep.sampling.resolving import (
+    RECIPE_OPTIONS,
+    RecipeRequest,
+    asked_recipe,
+    batch_size_for,
+    expected_fields,
+)
 from calibprep.sets.inventory import Expected
 from calibprep.system.workers import Progress
 from calibprep.targets.table import target_named
@@ -19,7 +27,7 @@ def validate(
     *,
     width: int | None = None,
     height: int | None = None,
-    recipe: Recipe | RecipeRequest | None = None,
+    recipe: Any = None,
     target: str | None = None,
     batch_size: int | None = None,
     model: StrPath | None = None,
@@ -28,6 +36,7 @@ def validate(
     against: StrPath | None = None,
     strict: bool = False,
     progress: Progress | None = None,
+    **options: Any,
 ) -> Validation:
     """Find every problem in a set or a cache, as in `validate("calib").problems`.
 
@@ -42,9 +51,10 @@ def validate(
         against: For a cache, a set from which its ranges are computed again. It needs `model`.
         strict: Whether a warning, too, makes the result not `ok`.
         progress: A function that gets how many samples are done, and of how many.
+        options: `preset`, `size` and the other options of a recipe, as for `build`.
     """
     strict, loaded = boolean("strict", strict), optional_model(model)
-    expected = expectation(recipe, loaded, input, target, batch_size)
+    expected = _expectation(recipe, options, loaded, input, target, batch_size)
     if width is not None or height is not None:
         expected = _with_size(expected, width, height)
     if _is_meant_as_cache(path, tensorrt, against):
@@ -55,7 +65,7 @@ def validate(
             model=loaded,
             tensorrt=tensorrt,
             against=against,
-            recipe=expected.fields,
+            recipe=RecipeRequest(expected.fields),
             progress=progress,
         )
     else:
@@ -63,16 +73,45 @@ def validate(
     return strictly(found) if strict else found
 
 
-def expectation(
+def report(
+    path: StrPath,
+    output: StrPath,
+    *,
+    recipe: Any = None,
+    target: str | None = None,
+    batch_size: int | None = None,
+    model: StrPath | None = None,
+    input: str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Validation:
+    """Show a set's problems, and what the model will see, as in `report("calib", "report.html")`.
+
+    Args:
+        output: The file to write: an HTML page, or a PNG of the images alone.
+        path, recipe, target, batch_size, model, input, progress, options: As for `validate`.
+    """
+    from calibprep.report.page import write_report
+
+    expected = _expectation(recipe, options, optional_model(model), input, target, batch_size)
+    return write_report(path, checked_path("the output", output), expected, progress)
+
+
+def _expectation(
     recipe: object,
+    options: dict[str, Any],
     model: Model | None,
     input: str | None,
     target: str | None,
     batch_size: int | None,
 ) -> Expected:
+    check_known(options, RECIPE_OPTIONS)
+    asked = asked_recipe(recipe, options)
     image = model.likely_image(input) if model else None
+    if model and image and isinstance(asked, Recipe):
+        model.check_same(image, "the recipe's dtype", asked.dtype, image.dtype)
     return Expected(
-        expected_fields(recipe, model, input, model_dtype_wins=True),
+        expected_fields(asked, model, input),
         target_named(target) if target else None,
         batch_size_for(model if image else None, batch_size),
         image.name if image else input,

@@ -14,8 +14,8 @@ from calibprep.recipes.doubts import doubts
 from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import channels_last
 from calibprep.sampling.frames import Likeness, grid_of
-from calibprep.sampling.regions import Region
-from calibprep.sampling.sample_spec import SampleSpec
+from calibprep.sampling.preprocessing import SampleSpec
+from calibprep.sampling.regions import Origin, Region
 from calibprep.sets import manifest
 from calibprep.sets.publishing import check_space
 from calibprep.sets.writing import Writer, Written, file_shape
@@ -121,20 +121,20 @@ class Assembly:
         value_range = float(ends.min()), float(ends.max())
         return StoredSample(self._writer.put(slot, arrays), grid, value_range)
 
-    def keep(self, slot: int, stored: StoredSample, entry: manifest.Image) -> None:
-        """`entry` says where the sample came from. Its file and checksum are filled in here."""
-        self._writer.keep(slot, stored.written)
+    def keep(self, origin: Origin, stored: StoredSample) -> None:
+        """Makes the sample in the origin's slot the set's next."""
+        self._writer.keep(origin.place, stored.written)
         number = len(self._entries) // self.per_file if self.per_file else 0
-        entry.file, entry.checksum = self._writer.names(number)[0], stored.written.checksum
-        self._entries.append(entry)
+        file = self._writer.names(number)[0]
+        self._entries.append(origin.as_entry(file, stored.written.checksum, self.recipe))
         self._ranges.append(stored.value_range)
         if stored.grid is not None:
             self._likeness.add(stored.grid)
 
     def finish(
-        self, count: int, workers: Workers, skipped: list[Problem], **origin: Any
+        self, count: int, workers: Workers, skipped: list[Problem], **making: Any
     ) -> BuildResult:
-        """Keep the first `count` samples. `origin` is what the manifest says of their making."""
+        """Keep the first `count` samples. `making` is what the manifest says of it."""
         entries, files = self._entries[:count], self._writer.finish(count, workers)
         warnings = self.warnings + self.spec.warnings + rules.count_warnings(self._tool, count)
         warnings += self._likeness.warnings()
@@ -153,7 +153,7 @@ class Assembly:
             warnings=[manifest.Note.of(p) for p in warnings if p.code not in _OF_THIS_RUN_ONLY],
             inputs=[] if self.recipe and len(inputs) == 1 else inputs,
             archive=self._archive,
-            **origin,
+            **making,
         )
         with writing(self.folder):
             (self._staging / lists.NAME).write_bytes(content.encoded_list(self.folder))

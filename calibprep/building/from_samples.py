@@ -7,12 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult
 from calibprep.formats import axes
-from calibprep.models.model import optional_model
 from calibprep.problems import (
     DataError,
     Problem,
@@ -21,31 +19,30 @@ from calibprep.problems import (
     boolean,
     one_of,
     warning,
-    whole_number,
 )
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.fields import PartialRecipe, size_in
 from calibprep.recipes.recipe import Recipe, completed, plain_pixels, values_of
 from calibprep.recipes.values import DTYPES
-from calibprep.sampling.options import MAX_COUNT
+from calibprep.sampling.options import MAX_COUNT, Options, check_known
 from calibprep.sampling.picking import remainder_warning
+from calibprep.sampling.preprocessing import SampleSpec
+from calibprep.sampling.regions import Origin
 from calibprep.sampling.resolving import (
-    RecipeRequest,
-    batch_size_for,
+    RECIPE_OPTIONS,
     check_layout,
     expected_fields,
 )
-from calibprep.sampling.sample_spec import SampleSpec
 from calibprep.sets import manifest
 from calibprep.sets.foreign import OUTPUTS_HINT
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.opening import take_inventory
-from calibprep.sets.publishing import check_apart, publishing
-from calibprep.sets.reading import Recasting, SetReader, skipped_of
+from calibprep.sets.publishing import publishing
 from calibprep.stream import BatchStream
-from calibprep.stream.stored import departures_from
+from calibprep.stream.stored import Recasting, SetReader, departures_from, skipped_of
 from calibprep.system.arrays import UNNAMED, Input, Sample
-from calibprep.system.workers import Progress, Workers, check_progress, usable_cores
+from calibprep.system.files import check_output
+from calibprep.system.workers import Progress, Workers, usable_cores
 from calibprep.targets.rules import choose_target
 from calibprep.validation import audit
 from calibprep.validation.fitness import intended_recipe
@@ -62,7 +59,7 @@ _VALUE_FIELDS = ("channels", "layout", "dtype", "scale", "mean", "std")
 
 
 class _InputData(NamedTuple):
-    samples: Iterator[tuple[Sample, manifest.Image]]  # a recipe's array is still as it was stored
+    samples: Iterator[tuple[Origin, Sample]]  # a recipe's array is still as it was stored
     total: int  # or 0, if it is not known
     recipe: Recipe | None = None
     current_recipe: Recipe | None = None  # the one whose tensors the samples are
@@ -80,16 +77,12 @@ class _InputData(NamedTuple):
 def convert(
     data: StrPath | Iterable[Any],
     output: StrPath,
-    recipe: Recipe | RecipeRequest | None = None,
+    recipe: Any = None,
     *,
     format: str | None = None,
     target: str | None = None,
-    batch_size: int | None = None,
-    extra: Mapping[str, Any] | None = None,
-    model: StrPath | None = None,
-    input: str | None = None,
     force: bool = False,
-    progress: Progress | None = None,
+    **options: Any,
 ) -> BuildResult:
     """Write finished samples as a set, as in `convert("calib", "calib_hailo", target="hailo")`.
 
@@ -99,35 +92,36 @@ def convert(
         output: The folder to write. It appears whole or not at all.
         recipe: The values to give to pixels, or those that tensors from elsewhere have already.
         format, target: The format ("npy" by default), or the tool that will read the set.
-        batch_size: The samples in a batch. The default is the set's own, or 1.
-        extra: Constants for the model's other inputs, by name and without a batch axis.
-        model, input: An ONNX or TFLite file that the samples must suit, and its image input.
         force: Whether to replace a set that calibprep wrote.
-        progress: A function that gets how many samples are done, and of how many (0 if unknown).
+        options: `batch_size` (by default the set's own), `extra`, `model`, `input`, `progress`,
+            and `preset` with the other options of a recipe, all as for `build`.
     """
-    check_progress(progress)
-    check_layout(recipe, target)
-    loaded = optional_model(model)
-    batch_size = batch_size_for(loaded, batch_size)
+    check_known(options, {*RECIPE_OPTIONS, "batch_size", "extra", "model", "input", "progress"})
+    chosen = Options.of(options | {"recipe": recipe})
+    if chosen.transform:
+        raise UsageError(
+            "a transform is for photos, and these are finished samples", "Use `build`."
+        )
+    asked, model, input, batch_size = chosen.recipe, chosen.model, chosen.input, chosen.batch_size
+    check_layout(asked, target)
     format = format or (None if target else "npy")
     takes_batches = choose_target(target, format).per_file != "image"
     if isinstance(data, str | os.PathLike):
-        image = loaded.likely_image(input) if loaded else None
-        spec = SampleSpec(extra, loaded, image.name if image else input)
-        found = _from_files(data, output, expected_fields(recipe, loaded, input), spec)
+        image = model.likely_image(input) if model else None
+        spec = SampleSpec(chosen.extra, model, image.name if image else input)
+        found = _from_files(data, output, expected_fields(asked, model, input), spec)
     else:  # the model says nothing of the arrays that a recipe has yet to change
-        spec = SampleSpec(extra, loaded, input)
-        found = _from_iterable(data, expected_fields(recipe, None), spec)
+        spec = SampleSpec(chosen.extra, model, input)
+        found = _from_iterable(data, expected_fields(asked, None), spec)
     content = found.content
     if batch_size is None:
         batch_size = content.batch_size if content and takes_batches else 1
-    batch_size = whole_number("the batch size", batch_size, 1, MAX_COUNT)
     assembly = Assembly(output, target, format, batch_size, found.recipe, spec)
     assembly.warnings += [*found.warnings, *_inherited_warnings(content)]
     recast = _recasting(found.current_recipe, assembly.stored_recipe)
     with publishing(assembly.folder, boolean("force", force)) as staging:
         assembly.start(staging, found.total, spec.name)
-        count = _write(found, spec, recast, assembly, progress)
+        count = _write(found, spec, recast, assembly, chosen.progress)
         if count < batch_size:
             message = f"found {counted(count, 'sample')}, too few for a batch of {batch_size:,}"
             raise DataError("too-few", "", message, "Lower --batch-size.")
@@ -135,7 +129,7 @@ def convert(
             assembly.warnings.append(remainder_warning(count, batch_size))
         skipped = skipped_of(content)
         whole = count - count % batch_size
-        return assembly.finish(whole, Workers(usable_cores()), skipped, **_origin(content, whole))
+        return assembly.finish(whole, Workers(usable_cores()), skipped, **_making(content, whole))
 
 
 def _write(
@@ -147,18 +141,18 @@ def _write(
 ) -> int:
     """Write and audit every sample, and say how many there were."""
     audited, count, measures = _audited_input(found, spec), 0, []
-    for sample, entry in found.samples:
+    for origin, sample in found.samples:
         if count == MAX_COUNT:
             message = f"there are more samples than the limit of {MAX_COUNT:,}"
             raise DataError("too-many", "", message, "Give fewer.")
         if audited and audited.layout:
-            measures.append(measure((entry.source, None), sample[audited.name], audited.layout))
+            measures.append(measure((origin.source, None), sample[audited.name], audited.layout))
         try:
             if recast:
-                sample[spec.name] = recast(sample[spec.name], entry)
+                sample[spec.name] = recast(sample[spec.name], origin.placement)
         except DataError as cause:
-            raise DataError.of(cause.problem, entry.source) from cause
-        assembly.keep(count, assembly.put(count, sample), entry)
+            raise DataError.of(cause.problem, origin.source) from cause
+        assembly.keep(origin, assembly.put(origin.place, sample))
         count += 1
         if progress:
             progress(count, found.total)
@@ -211,15 +205,15 @@ def _recasting(current: Recipe | None, wanted: Recipe | None) -> Recasting | Non
     return Recasting(current, wanted)
 
 
-def _origin(content: manifest.Manifest | None, count: int) -> dict[str, Any]:
+def _making(content: manifest.Manifest | None, count: int) -> dict[str, Any]:
     if content is None:
         libraries = {"calibprep": __version__, "numpy": np.__version__}
         return {"seed": 0, "choice": {}, "libraries": libraries, "classes": {}}
     kept = ("seed", "choice", "libraries", "classes", "sources", "excluded", "transform")
-    origin = {key: getattr(content, key) for key in kept}
+    making = {key: getattr(content, key) for key in kept}
     if count < len(content.images):  # a manifest does not say what the dropped ones counted for
-        origin |= {"classes": {}, "sources": {}}
-    return origin
+        making |= {"classes": {}, "sources": {}}
+    return making
 
 
 # The samples that are given
@@ -238,19 +232,16 @@ def _from_files(
     renamed = _renamed(forms, reader.inventory.name, spec, expected.model_inputs)
     warnings = reader.warnings + oddities + _settle(list(renamed.values()), recipe, spec)
 
-    def samples() -> Iterator[tuple[Sample, manifest.Image]]:
-        for index, arrays in enumerate(reader):
-            sample = {form.name: arrays[name] for name, form in renamed.items()}
-            entry = reader.entry(index)
-            entry = msgspec.structs.replace(entry) if content else _entry(entry.source, recipe)
-            yield sample | spec.constants, entry
-
-    return _InputData(samples(), reader.inventory.count, recipe, current, content, tuple(warnings))
+    samples = (
+        (origin, {form.name: arrays[name] for name, form in renamed.items()} | spec.constants)
+        for origin, arrays in zip(reader.origins, reader, strict=True)
+    )
+    return _InputData(samples, len(reader.origins), recipe, current, content, tuple(warnings))
 
 
 def _opened(path: StrPath, output: StrPath, expected: Expected) -> SetReader:
     inventory = take_inventory(path, expected)
-    check_apart(output, {file.path for each in inventory.inputs for file in each.files})
+    check_output(output, None, {file.path for each in inventory.inputs for file in each.files})
     if inventory.manifest and Path(output).resolve().is_relative_to(inventory.root.resolve()):
         message = "lies inside the set that is converted, which is never changed"
         raise UsageError(message, "Give a folder beside it.", output)
@@ -368,10 +359,10 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
     recipe = completed(stated) if size_in(stated) else None
     # The model must suit what a recipe makes of the samples, and not the samples themselves.
     reading = SampleSpec(None, None, spec.name) if recipe else spec
-    names = (f"sample {number}" for number in itertools.count())
+    origins = (Origin(place, f"sample {place}") for place in itertools.count())
     samples = (
-        (reading.sample(each, name) | spec.constants, name)
-        for each, name in zip(data, names, strict=False)
+        (origin, reading.sample(each, origin.source) | spec.constants)
+        for each, origin in zip(data, origins, strict=False)
     )
     if (first := next(samples, None)) is None:
         raise DataError(
@@ -385,18 +376,11 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
             image = given[one_of("the image's input", spec.asked_name, given)]
         spec.name, current = image.name, _current_recipe(recipe, image)
         warnings = _order_warnings(recipe, image) + _settle(reading.inputs, recipe, spec)
-    entries = ((sample, _entry(name, recipe)) for sample, name in itertools.chain([first], samples))
-    return _InputData(entries, count, recipe, current, None, tuple(warnings))
+    samples_again = itertools.chain([first], samples)
+    return _InputData(samples_again, count, recipe, current, None, tuple(warnings))
 
 
 def _samples_in(batch: Any) -> Iterable[Any]:
     if not isinstance(batch, dict):
         return list(batch)
     return [dict(zip(batch, arrays, strict=True)) for arrays in zip(*batch.values(), strict=True)]
-
-
-def _entry(name: str, recipe: Recipe | None) -> manifest.Image:
-    if recipe is None:
-        return manifest.Image(name, None, None, "", None, "", "")
-    whole = manifest.Box(0, 0, recipe.width, recipe.height)
-    return manifest.Image(name, recipe.width, recipe.height, "", whole, "", "")

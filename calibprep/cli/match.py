@@ -93,11 +93,11 @@ def _from_model(
     decoding: DecodingFlags,
     json: bool,
 ) -> int:
-    from calibprep.cli.recipe_options import size_from
     from calibprep.decoding import lift_pillow_limit
     from calibprep.matching.from_model import rank_recipes
     from calibprep.recipes.description import as_flags
     from calibprep.recipes.recipe import fields_of
+    from calibprep.sampling.resolving import size_from
 
     if not sources:
         raise UsageError("the model needs photos to answer for", "Give MODEL SOURCE.")

@@ -27,34 +27,37 @@ common = partial(option, _COMMON)  # these come first, and must fit a screen
 rare = partial(option, RARE)  # and these last
 output = partial(option, "Output")
 _named = partial(option, "The model's preprocessing")
+choosing = partial(option, "Which images")
+_regions = partial(option, "Boxes and tiles")
 _canvas = partial(option, "Resizing (each option overrides the preset or recipe)")
 _values = partial(option, "Normalising, as (pixel * scale - mean) / std")
 _FILTERS = "bilinear (default), bicubic, lanczos, nearest, or opencv-linear, -cubic or -area."
 
 Text = str | None
+Number = int | None
+Names = list[str] | None
+Switch = bool | None  # None unless it is given, so that --like can tell
 Json = Annotated[bool, output("--json", None, "Print the result as JSON, with every finding.")]
 Quiet = Annotated[bool, output("--quiet", None, "Show no progress bar and no summary.")]
 Strict = Annotated[bool, output("--strict", None, "Exit with 1 on a warning too.")]
 Target = Annotated[Text, common("--for", "TARGET", "The tool that reads the set: see `targets`.")]
 BatchSize = Annotated[int | None, output("--batch-size", "N", "The samples in one batch.")]
-Extra = Annotated[
-    list[str] | None, rare("--extra", "NAME=V,V", "A constant for another input. Repeatable.")
+Extra = Annotated[Names, rare("--extra", "NAME=V,V", "A constant for another input. Repeatable.")]
+Exclude = Annotated[
+    Names,
+    choosing(
+        "--exclude", "PATTERN|SET", "Leave out these names, or that set's photos. Repeatable."
+    ),
 ]
 
 
 @dataclass(frozen=True)
-class NamedRecipe:
+class RecipeFlags:
     preset: Annotated[Text, common("--preset", "NAME", "A model family: see `presets`.")] = None
     recipe: Annotated[
         Text, _named("--recipe", "FILE", "Our JSON, or a timm, Hugging Face or DeepStream config.")
     ] = None
-    size: Annotated[Text, common("--size", "WxH", "Width x height, or one side of a square.")] = (
-        None
-    )
-
-
-@dataclass(frozen=True)
-class RecipeFlags(NamedRecipe):
+    size: Annotated[Text, common("--size", "WxH", "Width x height, or a square's side.")] = None
     fit: Annotated[Text, _canvas("--fit", "HOW", "letterbox (default), stretch or crop.")] = None
     anchor: Annotated[Text, rare("--anchor", "WHERE", "center (default) or top-left.")] = None
     fill: Annotated[Text, _canvas("--fill", "V|R,G,B", "The padding's colour (0).")] = None
@@ -84,18 +87,59 @@ class RecipeFlags(NamedRecipe):
     channels: Annotated[Text, _values("--channels", "ORDER", "rgb (default), bgr or gray.")] = None
     layout: Annotated[Text, _values("--layout", "ORDER", "nchw (default) or nhwc.")] = None
     dtype: Annotated[Text, _values("--dtype", "TYPE", "float32 (default), float16, uint8.")] = None
+    input: Annotated[Text, rare("--input", "NAME", "The input that takes the image.")] = None
 
 
 @dataclass(frozen=True)
-class DataFlags(RecipeFlags):
-    """Which samples a model is run on, and how they are made."""
+class PhotoFlags:
+    """Which photos of a source are taken, and which parts of them."""
 
-    count: Annotated[Text, common("--count", "N|all", "How many photos to take.")] = None
-    split: Annotated[Text, common("--split", "NAME", "A data set's part, such as val.")] = None
-    labels: Annotated[Text, common("--labels", "SOURCE", "For a set: its labelled source.")] = None
+    count: Annotated[Text, common("--count", "N|all", "How many samples to take.")] = None
+    seed: Annotated[Number, choosing("--seed", "N", "Another seed takes other images.")] = None
+    select: Annotated[Text, choosing("--select", "HOW", "random (default), first, balanced.")] = (
+        None
+    )
+    split: Annotated[Text, choosing("--split", "NAME", "A data set's part, such as val.")] = None
+    categories: Annotated[Names, choosing("--category", "NAME", "Only this class. Repeatable.")] = (
+        None
+    )
+    images: Annotated[Text, choosing("--images", "DIR", "Where a data set's images are.")] = None
+    boxes: Annotated[Text, _regions("--boxes", "tight|aspect", "One sample for each box.")] = None
+    box_margin: Annotated[Text, _regions("--box-margin", "F", "Grow boxes by this factor.")] = None
+    tiles: Annotated[Text, _regions("--tiles", "WxH", "One sample for each such tile.")] = None
+    min_box: Annotated[Number, rare("--min-box", "N", "Skip smaller boxes (16).")] = None
+    tile_overlap: Annotated[Text, rare("--tile-overlap", "F", "The tiles' overlap (0.2).")] = None
+    licenses: Annotated[Names, rare("--license", "ID", "Only this COCO licence. Repeatable.")] = (
+        None
+    )
+    keep_duplicates: Annotated[Switch, rare("--keep-duplicates", None, "Keep equal files.")] = None
+    keep_blank: Annotated[
+        Switch, rare("--keep-blank/--no-keep-blank", None, "Keep black or flat frames.")
+    ] = None
+    max_pixels: Annotated[Number, rare("--max-pixels", "N", "Skip larger images.")] = None
+    min_side: Annotated[Number, rare("--min-side", "N", "Skip narrower images.")] = None
+
+
+@dataclass(frozen=True)
+class SampleFlags(PhotoFlags, RecipeFlags):
+    """Which samples are taken, and how they are made."""
+
     transform: Annotated[
         Text, _named("--transform", "FILE.py:FUNCTION", "Your own code, in place of a recipe.")
     ] = None
+    extra: Extra = None
+
+
+@dataclass(frozen=True)
+class DataFlags(SampleFlags):
+    labels: Annotated[Text, common("--labels", "SOURCE", "For a set: its labelled source.")] = None
+
+
+@dataclass(frozen=True)
+class CompareDataFlags(DataFlags):
+    """In `quantize` and `calibrate`, --exclude names nodes."""
+
+    exclude: Exclude = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +147,6 @@ class RecipeOptions(RecipeFlags):
     model: Annotated[
         Text, common("--model", "MODEL", "An ONNX or TFLite file, for the size, layout and batch.")
     ] = None
-    input: Annotated[Text, rare("--input", "NAME", "The input that takes the image.")] = None
 
 
 def _place_in_help(parameter: inspect.Parameter) -> int:

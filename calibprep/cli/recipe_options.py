@@ -1,65 +1,65 @@
-"""Parses the options that describe the model's preprocessing."""
+"""From the commands' options to the keywords of the public functions, and back to a command."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
-from calibprep.cli.options import DataFlags, NamedRecipe
-from calibprep.problems import UsageError, whole_number
-from calibprep.recipes.fields import MAX_SIDE, PartialRecipe, number, parsed
-from calibprep.sampling.resolving import RecipeRequest
-from calibprep.system.shell import shell_word
-from calibprep.system.user_code import load_function
+from calibprep.cli.options import DataFlags, RecipeFlags
+from calibprep.problems import UsageError
+from calibprep.recipes.fields import number
+from calibprep.sampling.options import as_arguments
+from calibprep.sampling.resolving import RECIPE_OPTIONS
+from calibprep.system.shell import shell_path
 
 
-def request_from(options: NamedRecipe) -> RecipeRequest:
-    given = {
-        name: value
-        for name, value in vars(options).items()
-        if name in PartialRecipe.__annotations__ and value is not None
-    }
-    if options.preset is not None and options.recipe is not None:
-        raise UsageError("--preset and --recipe are both given", "Give one of them.")
-    if "fill" in given and "pad_value" in given:
-        raise UsageError("--fill and --pad-value are both given", "Give one of them.")
-    if options.size is not None:
-        given["width"], given["height"] = size_from("--size", options.size)
-    return RecipeRequest(parsed(given), options.preset, options.recipe)
-
-
-def transform_from(text: str | None) -> Callable[[Any], Any] | None:
-    """Call it inside `terminal.users_code`, as an import may print."""
-    return load_function(text, "--transform", "transform-failed") if text else None
-
-
-def data_keywords(flags: DataFlags) -> dict[str, Any]:
-    """As the public functions take them. Call it inside `terminal.users_code`."""
-    return {
-        "recipe": request_from(flags),
-        "transform": transform_from(flags.transform),
-        "count": int(flags.count) if flags.count and flags.count.isdecimal() else flags.count,
-        "split": flags.split,
-        "labels": flags.labels,
-    }
+def data_keywords(flags: RecipeFlags) -> dict[str, Any]:
+    keywords = dict(vars(flags))
+    if "extra" in keywords:
+        keywords["extra"] = constants_from(keywords["extra"])
+    return keywords
 
 
 def compare_command(
-    models: list[str], data: str, check: list[str], flags: DataFlags, judging: dict[str, Any]
+    models: list[str],
+    data: str,
+    check: list[str],
+    flags: DataFlags,
+    judging: dict[str, Any],
+    held_out: bool = True,
 ) -> str:
-    """The command that shows what `quantize` has judged, with the options that it was given."""
-    from calibprep.sets.opening import glance_at
+    """The command that judges on the photos that `quantize` checked on, and on any more like them.
 
-    given = vars(flags) | judging | {"count": None, "split": None}
-    seen = glance_at(data)
-    if seen and not seen.may_be_photos:  # beside a set, it was for --check
-        given["transform"] = None
-    words = ["calibprep", "compare", *models, data]
-    for name, value in given.items():
-        if isinstance(value, bool):
-            words.append(f"--{name}" if value else f"--no-{name}")
-        elif value is not None:
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    return " ".join(map(shell_word, [*words, "--report", "report.html"]))
+    `held_out` is whether those were other photos than the calibration's.
+    """
+    from calibprep.evaluation.data import choice_for_check
+    from calibprep.models.model import load_model
+    from calibprep.sets.manifest import NAME
+    from calibprep.sets.opening import folder_of, is_surely_a_set, manifest_at
+
+    given = {name: value for name, value in vars(flags).items() if value is not None}
+    sources = check if check and held_out else [data]
+    content = manifest_at(data)
+    if not is_surely_a_set(data) or sources == [data]:
+        given.pop("count", None)  # it was the calibration's
+    if check and not held_out:
+        given = {name: given[name] for name in given.keys() - {"split", "labels"}}
+    if content and sources != [data]:
+        if not is_surely_a_set(sources):
+            constants = {name: array.ravel().tolist() for name, array in content.constants.items()}
+            extra = [f"{name}={','.join(map(str, map(float, v)))}" for name, v in constants.items()]
+            given = choice_for_check(content, sources) | {"extra": extra} | given
+        names_values = given.keys() & {"preset", "recipe", "scale", "transform"}
+        if content.recipe and content.recipe.dtype and not names_values:
+            given["recipe"] = str(folder_of(data) / NAME)
+        if content.images[0].source_hash:
+            given["exclude"] = [*given.get("exclude", ()), data]
+    elif held_out and not is_surely_a_set(data) and load_model(models[1]).calibration_photos:
+        given["exclude"] = models[1]
+    if is_surely_a_set(sources):
+        for_sets = {*RECIPE_OPTIONS, "recipe", "input", "labels", "count"}
+        for_sets |= {"split"} if "labels" in given else set()
+        given = {name: given[name] for name in given if name in {*for_sets, "exclude"}}
+    options = as_arguments(given | judging | {"report": "report.html"})
+    return " ".join(["calibprep compare", *map(shell_path, [*models, *sources]), *options])
 
 
 def constants_from(settings: list[str] | None) -> dict[str, list[float]]:
@@ -76,15 +76,3 @@ def constants_from(settings: list[str] | None) -> dict[str, list[float]]:
             for part in parts
         ]
     return constants
-
-
-def size_from(flag: str, text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX\u00d7]\s*(\d{1,9}))?\s*", text)
-    if not found:
-        raise UsageError(
-            f"{flag} is {text!r}, expected WIDTHxHEIGHT such as 640x384, or one number"
-        )
-    width, height = (
-        whole_number(f"a side of {flag}", int(side), 1, MAX_SIDE) for side in found.groups(found[1])
-    )
-    return width, height

@@ -8,10 +8,10 @@ from calibprep.cli.terminal import problem_lines
 from calibprep.formats import FORMATS
 from calibprep.formats.axes import size_of
 from calibprep.models.model import Model
-from calibprep.problems import Problem, tallied
+from calibprep.problems import Problem
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.description import canvas_in_words, values_in_words
-from calibprep.sampling.picking import ROUTINE_SKIPS
+from calibprep.sampling.picking import ROUTINE_SKIPS, skips_in_words
 from calibprep.sets.manifest import Manifest
 from calibprep.system.shell import shell_path
 from calibprep.targets.instructions import instructions
@@ -41,7 +41,7 @@ def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
         coverage = f"{len(classes) - len(absent):,} of {len(classes):,} covered"
         yield f"  classes  {coverage}" + (f"; absent: {some(absent)}" if absent else "")
     if result.skipped:
-        yield f"  skipped  {_skips_in_words(result.skipped)}"
+        yield f"  skipped  {_with_an_example(result.skipped)}"
 
 
 def skip_lines(skipped: list[Problem], has_summary: bool) -> Iterator[str]:
@@ -49,12 +49,12 @@ def skip_lines(skipped: list[Problem], has_summary: bool) -> Iterator[str]:
     routine = [problem for problem in skipped if problem.code in ROUTINE_SKIPS]
     yield from problem_lines((p for p in skipped if p.code not in ROUTINE_SKIPS), "skipped")
     if routine and not has_summary:
-        yield f"skipped {_skips_in_words(routine)}"
+        yield f"skipped {_with_an_example(routine)}"
 
 
-def _skips_in_words(skipped: list[Problem]) -> str:
+def _with_an_example(skipped: list[Problem]) -> str:
     example = next((problem for problem in skipped if problem.code in ROUTINE_SKIPS), None)
-    return tallied(skipped) + (f", such as {example}" if example else "")
+    return skips_in_words(skipped) + (f", such as {example}" if example else "")
 
 
 def _files_in_words(result: BuildResult, content: Manifest) -> str:

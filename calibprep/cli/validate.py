@@ -1,7 +1,6 @@
 """`calibprep validate` and `calibprep report`."""
 
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from calibprep.cli import terminal
@@ -49,17 +48,14 @@ def validate(
      calibprep validate model.cache --model net.onnx --tensorrt 8.5.2
     """
     from calibprep import checking
-    from calibprep.cli.recipe_options import request_from
     from calibprep.validation import scope_lines
 
     with terminal.progress_bar(quiet) as progress:
         validation = checking.validate(
             path,
-            recipe=request_from(preprocessing),
+            **vars(preprocessing),
             target=target,
             batch_size=batch_size,
-            model=preprocessing.model,
-            input=preprocessing.input,
             tensorrt=tensorrt,
             against=against,
             strict=strict,
@@ -91,15 +87,17 @@ def report(
      calibprep report calib -o report.html
      calibprep report tensors/ -o sheet.png --preset yolox --size 416
     """
-    from calibprep.checking import expectation
-    from calibprep.cli.recipe_options import request_from
-    from calibprep.models.model import optional_model
-    from calibprep.report import write_report
+    from calibprep import checking
 
-    recipe, model = request_from(preprocessing), optional_model(preprocessing.model)
-    expected = expectation(recipe, model, preprocessing.input, target, batch_size)
     with terminal.progress_bar(quiet) as progress:
-        validation = write_report(path, Path(page), expected, progress)
+        validation = checking.report(
+            path,
+            page,
+            **vars(preprocessing),
+            target=target,
+            batch_size=batch_size,
+            progress=progress,
+        )
     if not quiet:
         terminal.say(f"Wrote {page}", validation.verdict)
     return 0

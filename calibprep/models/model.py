@@ -19,6 +19,9 @@ from calibprep.recipes.fields import PartialRecipe, parsed
 from calibprep.recipes.values import DTYPES
 from calibprep.system.arrays import UNNAMED, Array, Input, Shape
 
+# In the metadata of a model that we have quantized: how the hash of each calibration photo begins.
+PHOTOS_KEY, SHORT_HASH = "calibprep.calibration_photos", 12
+
 _OTHER_DOORS = "A recipe cannot feed it. Use --transform, or `calibprep convert` for your arrays."
 
 
@@ -85,6 +88,11 @@ class Model:
             hint = "Give the float model. TensorRT builds a Q/DQ model as it is, with no cache."
             raise UsageError("is quantized already", hint, self.path)
         return self.graph
+
+    @property
+    def calibration_photos(self) -> frozenset[str]:
+        """The short hashes of the photos that calibrated it, if we made it."""
+        return frozenset(self.metadata.get(PHOTOS_KEY, "").split())
 
     # Which input is the image
 

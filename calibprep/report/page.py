@@ -4,6 +4,7 @@ import base64
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +12,19 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 from PIL import Image
 
-from calibprep.problems import Problem, grouped
+from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped
 from calibprep.problems.codes import MEANINGS
 from calibprep.problems.wording import counted, dimensions, visible, where
 from calibprep.recipes.description import canvas_in_words, formula, values_in_words
-from calibprep.report.pictures import Viewer, encoded
+from calibprep.report.pictures import Viewer, contact_sheet, encoded
+from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.manifest import Manifest
 from calibprep.system.arrays import Array
-from calibprep.validation import Validation
+from calibprep.system.files import check_output, write_whole
+from calibprep.system.workers import Progress
+from calibprep.validation import Validation, examine
+from calibprep.validation.contents import Watcher
+from calibprep.validation.fitness import stored_values
 
 _MOST_PICTURED = 6
 _MOST_CHARACTERS = 400
@@ -33,7 +39,34 @@ class _Section(NamedTuple):
     rows: Sequence[Sequence[str]] = ()
 
 
-def page(validation: Validation, viewer: Viewer) -> str:
+def write_report(
+    path: StrPath, output: Path, expected: Expected, progress: Progress | None
+) -> Validation:
+    suffix = output.suffix.lower()
+    if suffix not in (".html", ".htm", ".png"):
+        raise UsageError(
+            "ends in neither .html nor .png", "Give -o report.html or -o sheet.png.", output
+        )
+    viewers: list[Viewer] = []
+
+    def watcher(inventory: Inventory) -> Watcher:
+        viewers.append(Viewer(inventory, stored_values(inventory, expected), expected.target))
+        return viewers[0].watch
+
+    validation, inventory = examine(path, expected, progress, watcher)
+    if inventory is None:
+        raise DataError.of(validation.problems[0], validation.problems[0].file)
+    inputs = [file.path for each in inventory.inputs for file in each.files]
+    inputs += expected.model.files if expected.model else []
+    check_output(output, "PNG picture" if suffix == ".png" else "HTML page", [path, *inputs])
+    (viewer,) = viewers
+    write_whole(
+        output, contact_sheet(viewer) if suffix == ".png" else _page(validation, viewer).encode()
+    )
+    return validation
+
+
+def _page(validation: Validation, viewer: Viewer) -> str:
     inventory, content = viewer.inventory, viewer.inventory.manifest
     templates = Environment(
         loader=PackageLoader("calibprep.report", "."), autoescape=True, finalize=_shortened

@@ -1,9 +1,10 @@
-"""One image of a source, read, cut and fitted on its canvas. Runs on many workers at once."""
+"""A worker's job: read a photo, cut and fit it, and store each sample that is wanted of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from calibprep import decoding
 from calibprep.decoding.picture import Picture, Settings
@@ -12,8 +13,9 @@ from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.recipes.canvas import Fitted, Steps
 from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, steps_of
+from calibprep.sampling.frames import blank_warning, blankness
 from calibprep.sampling.options import Options
-from calibprep.sampling.regions import Region, cut
+from calibprep.sampling.regions import Origin, Region, cut
 from calibprep.sources.source import Source
 from calibprep.system.arrays import Array
 from calibprep.system.files import MIB, check_size, checksum
@@ -21,6 +23,12 @@ from calibprep.system.workers import Workers
 
 FILE_BUDGET = 128 * MIB
 PIXEL_BUDGET = 512 * MIB
+Stored = TypeVar("Stored")
+Result = TypeVar("Result")
+Store = Callable[[Origin, Fitted], Stored]  # the origin's place is the slot to fill
+
+_AHEAD = 32  # photos for each worker. What waits its turn is only a small record.
+_DECODERS_FOR_A_TRANSFORM = 3  # their whole photos wait for it
 
 
 class Photo(NamedTuple):
@@ -55,7 +63,7 @@ class Loader:
                             decoding.identify(_read(second, HEAD_BYTES))
                     held.enter_context(self._files.holding(size))
                     data = _read(stream, size)
-                if (source_hash := checksum(data)) in self.options.excluded_hashes:
+                if self.options.excludes(source_hash := checksum(data)):
                     raise DataError("excluded", name, "is in an excluded set")
                 limits = self.options.max_pixels, self.options.min_side
                 picture = decoding.open_picture(data, self._settings, *limits)
@@ -123,3 +131,102 @@ def _read(stream: IO[bytes], size: int) -> bytes:
     except Exception as cause:  # archives and servers raise their own kinds
         message = f"cannot be read: {getattr(cause, 'strerror', None) or type(cause).__name__}"
         raise DataError("unreadable", "", message, "Fetch it again.") from cause
+
+
+class PhotoJob(NamedTuple):
+    name: str
+    wanted: list[tuple[int, Origin]]  # each with its slot
+    spares: list[Origin]  # the photo's regions that may be wanted later, in their order
+    surveyed_hash: str | None  # of the file that its regions were planned on
+
+
+@dataclass
+class JobResult(Generic[Stored]):
+    """Each slot has an origin, warnings and a record, or the reason why it stays empty."""
+
+    by_slot: dict[int, tuple[Origin, list[Problem], Stored] | Problem]
+    blank_spares: dict[Origin, Problem] = field(default_factory=dict)
+
+
+@contextmanager
+def results_of(
+    loader: Loader, store: Store[Stored], jobs: list[PhotoJob], together: int
+) -> Iterator[Iterator[JobResult[Stored]]]:
+    """Gives each job's result in turn. Where it can, one worker does `together` jobs in a row."""
+    workers = loader.workers
+    if loader.recipe:
+        work = partial(_with_photo, loader, partial(_store_parts, loader, store))
+        ahead = max(_AHEAD, 4 * together) * workers.count
+        with workers.in_order(work, jobs, ahead, together) as results:
+            yield results
+        return
+    # A transform need not be thread-safe, so the workers only decode for it.
+    workers = Workers(min(workers.count, _DECODERS_FOR_A_TRANSFORM))
+    decode = partial(_with_photo, loader, lambda job, photo: (job, photo))
+    with workers.in_order(decode, jobs, workers.count + 1) as photos:
+        yield (
+            _store_parts(loader, store, *each) if isinstance(each, tuple) else each
+            for each in photos
+        )
+
+
+def _with_photo(
+    loader: Loader, use: Callable[[PhotoJob, Photo], Result], job: PhotoJob
+) -> Result | JobResult[Any]:
+    """What `use` makes of the photo, or for each slot why it cannot be used."""
+    with ExitStack() as held:
+        try:
+            photo = held.enter_context(loader.load(job.name))
+            if job.surveyed_hash not in (None, photo.source_hash):
+                message = "changed after its regions were planned"
+                hint = "Build from files that nothing writes to."
+                raise DataError("checksum-mismatch", job.name, message, hint)
+        except DataError as cause:
+            return JobResult({slot: cause.problem for slot, _ in job.wanted})
+        return use(job, photo)
+
+
+def _store_parts(
+    loader: Loader, store: Store[Stored], job: PhotoJob, photo: Photo
+) -> JobResult[Stored]:
+    by_slot: dict[int, tuple[Origin, list[Problem], Stored] | Problem] = {}
+    for slot, item in job.wanted:
+        fitted = loader.part(photo, item.region)
+        notes = loader.warnings(item.source, photo.picture)
+        blank = blankness(fitted.shown)
+        if blank and not loader.options.keep_blank:
+            by_slot[slot] = _skipped_as_blank(item, blank, notes)
+            continue
+        if blank:
+            recipe = loader.recipe
+            canvas = steps_of(recipe).canvas(fitted) if recipe else fitted.shown
+            notes.append(blank_warning(item.source, canvas))
+        placement = fitted.placement if loader.recipe else None
+        size, source_hash = photo.picture.upright_size, photo.source_hash
+        origin = replace(item, place=slot, placement=placement, size=size, source_hash=source_hash)
+        by_slot[slot] = origin, notes, store(origin, fitted)
+    lost = sum(isinstance(each, Problem) for each in by_slot.values())
+    return JobResult(by_slot, _blank_spares(loader, job, photo, lost))
+
+
+def _blank_spares(
+    loader: Loader, job: PhotoJob, photo: Photo, needed: int
+) -> dict[Origin, Problem]:
+    """Look ahead until `needed` spares are usable, or each try would decode the photo again."""
+    found = {}
+    for item in job.spares:
+        if not needed:
+            break
+        if blank := blankness(loader.part(photo, item.region).shown):
+            found[item] = _skipped_as_blank(
+                item, blank, loader.warnings(item.source, photo.picture)
+            )
+        else:
+            needed -= 1
+    return found
+
+
+def _skipped_as_blank(item: Origin, blank: str, notes: list[Problem]) -> Problem:
+    where = f" in its region {item.region}" if item.region else ""
+    causes = "".join(f" (it {note.message})" for note in notes)
+    return warning("blank", item.source, f"is {blank}{where}{causes}", "--keep-blank keeps it.")

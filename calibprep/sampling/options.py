@@ -1,31 +1,39 @@
-"""The options that `build` and `BatchStream.from_images` share."""
+"""The one object that says which samples are taken from the user's data, and how they are made."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from calibprep.decoding import MAX_PIXELS
+from calibprep.models.model import SHORT_HASH, Model, load_model, optional_model
 from calibprep.problems import StrPath, UsageError, boolean, checked_path, one_of, whole_number
 from calibprep.problems.wording import nearest
 from calibprep.recipes.fields import number
+from calibprep.recipes.recipe import Recipe
 from calibprep.sampling.order import SELECTIONS
+from calibprep.sampling.resolving import (
+    NO_RECIPE,
+    RECIPE_OPTIONS,
+    RecipeRequest,
+    asked_recipe,
+    batch_size_for,
+    size_from,
+)
 from calibprep.sets import manifest
 from calibprep.sources import Narrowing, as_list
-from calibprep.system.workers import usable_cores
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+from calibprep.system.shell import shell_word
+from calibprep.system.user_code import load_function
+from calibprep.system.workers import Progress, check_progress, usable_cores
 
 DEFAULT_COUNT = 512
 MAX_COUNT = 1_000_000  # file names have six digits
 MAX_WORKERS = 256
 
-_NO_OPTIONS = ("reshuffled", "excluded_hashes", "default_count")  # users cannot give these
+_INTERNAL = {"like", "reshuffled", "excluded_hashes", "default_count", "runs_model", "wants_labels"}
+_FLAGS = {"categories": "category", "licenses": "license"}  # where the name is not the flag
 _FAVOURING = ("select", "categories", "licenses", "exclude", "shares")  # some images over others
 
 
@@ -53,45 +61,58 @@ class _Choice:
 
 @dataclass(kw_only=True)
 class Options(_Choice):
-    batch_size: int = 1
+    """`build` describes the fields that users can give."""
+
     count: int | str | None = None
     seed: int = 0
     images: StrPath | None = None
     strict: bool = False
+    recipe: Recipe | RecipeRequest = NO_RECIPE
+    transform: Callable[[Any], Any] | None = None
+    model: Model | None = None
+    input: str | None = None
+    extra: Any = None
+    batch_size: int | None = None
     workers: int = min(usable_cores(), MAX_WORKERS)
-    excluded_hashes: frozenset[str] = frozenset()  # those of the sets in `exclude`
+    progress: Progress | None = None
+    like: manifest.Manifest | None = None  # a set whose inputs and constants these samples share
+    excluded_hashes: frozenset[str] = frozenset()  # of the photos of the sets in `exclude`
     default_count: int = DEFAULT_COUNT  # "up to" so many, where no count is given
+    runs_model: bool = False  # so the samples must be all that it needs, and a set is validated
+    wants_labels: bool = False
 
     @classmethod
-    def of(
-        cls,
-        arguments: Mapping[str, Any],
-        unknown: Iterable[str] = (),
-        like: manifest.Manifest | None = None,
-    ) -> "Options":
-        """Those of a call's arguments that are options. None stands for `like`'s or the default."""
-        known = [each.name for each in fields(cls)]
-        for name in unknown:
-            options = [each for each in known if each not in _NO_OPTIONS]
-            hint = nearest(name, options) or f"The options are {', '.join(options)}."
-            raise UsageError(f"there is no option {name!r}", hint)
-        given = {name: arguments[name] for name in known if arguments.get(name) is not None}
+    def of(cls, keywords: Mapping[str, Any], like: manifest.Manifest | None = None) -> "Options":
+        """Takes a public function's options. None stands for that of `like`, or the default."""
+        names = {each.name for each in fields(cls)} - _INTERNAL
+        check_known(keywords, names | RECIPE_OPTIONS)
+        given: dict[str, Any] = {name: keywords.get(name) for name in names}
+        if callable(given["recipe"]) and not isinstance(given["recipe"], type):
+            given["recipe"], given["transform"] = given["transform"], given["recipe"]
+        given["recipe"] = asked_recipe(given["recipe"], keywords)
+        given["model"] = optional_model(given["model"])
+        given["batch_size"] = batch_size_for(given["model"], given["batch_size"])
+        given = {name: value for name, value in given.items() if value is not None}
         if like is None:
             return cls(**given)
         theirs: dict[str, Any] = {"count": len(like.images), "seed": like.seed}
         theirs |= {"batch_size": like.batch_size, **like.choice}
-        exclude = [*as_list(theirs.get("exclude")), *as_list(given.get("exclude"))]
-        both = {"exclude": exclude, "excluded_hashes": frozenset(like.excluded)}
-        result = cls.of(theirs | given | both)
+        check_known(theirs, {*names, "reshuffled"})
+        given["exclude"] = [*as_list(theirs.get("exclude")), *as_list(given.get("exclude"))]
+        result = cls(**theirs | given, like=like, excluded_hashes=frozenset(like.excluded))
         result.reshuffled = "reshuffled" in like.choice
         return result
 
     def __post_init__(self) -> None:
-        self.batch_size = whole_number("the batch size", self.batch_size, 1, MAX_COUNT)
+        check_progress(self.progress)
+        if self.batch_size is not None:
+            self.batch_size = whole_number("the batch size", self.batch_size, 1, MAX_COUNT)
+        if isinstance(self.count, str) and self.count.isdecimal():
+            self.count = int(self.count[:30])
         if self.count not in (None, "all"):
             self.count = whole_number("the count, unless it is 'all',", self.count, 1, MAX_COUNT)
-        if self.most < self.batch_size:
-            message = f"the count is {self.most:,}, less than one batch of {self.batch_size:,}"
+        if self.count and self.most < self.per_batch:
+            message = f"the count is {self.most:,}, less than one batch of {self.per_batch:,}"
             raise UsageError(message, "Raise --count, or use a smaller batch size.")
         self.seed = whole_number("the seed", self.seed, 0, 2**64 - 1)
         one_of("select", self.select, SELECTIONS)
@@ -108,15 +129,20 @@ class Options(_Choice):
         if any(share <= 0 for share in self.shares):
             raise UsageError(f"shares are {self.shares}, expected numbers above 0")
         self._read_exclusions()
+        if not isinstance(self.extra, Mapping | None):
+            raise UsageError(
+                f"extra is a {type(self.extra).__name__}, expected a dict by input name"
+            )
+        if isinstance(self.transform, str):
+            self.transform = load_function(self.transform, "--transform", "transform-failed")
+        if not (self.transform is None or callable(self.transform)):
+            raise UsageError(f"transform is {self.transform!r}, expected a function")
 
     def _check_regions(self) -> None:
         if self.boxes is not None:
             one_of("boxes", self.boxes, ("tight", "aspect"))
         if self.tiles is not None:
-            sides = [self.tiles] * 2 if np.isscalar(self.tiles) else as_list(self.tiles)
-            if len(sides) != 2:
-                raise UsageError(f"tiles is {self.tiles!r}, expected a width and a height")
-            self.tiles = [whole_number("a side of a tile", side, 1) for side in sides]
+            self.tiles = list(size_from("--tiles", self.tiles))
         if self.boxes and self.tiles:
             raise UsageError("both boxes and tiles are asked for", "Build a set of each.")
         self.min_box = whole_number("min_box", self.min_box, 0)
@@ -137,11 +163,17 @@ class Options(_Choice):
         for each in as_list(self.exclude):
             path = checked_path("what to exclude", each)
             folder = path.parent if path.name == manifest.NAME else path
+            if path.suffix.lower() == ".onnx" and os.path.isfile(path):
+                if not (hashes := load_model(path).calibration_photos):
+                    hint = "Give the set that calibrated it."
+                    raise UsageError("does not record which photos calibrated it", hint, each)
+                self.excluded_hashes |= hashes
+                continue
             if not os.path.isfile(folder / manifest.NAME):
                 patterns.append(os.fspath(each))
                 continue
             sets.append(manifest.read(folder))
-            hashes = {image.source_hash for image in sets[-1].images}
+            hashes = frozenset(image.source_hash for image in sets[-1].images)
             if "" in hashes:
                 raise UsageError("was not built from photos, so it names none to exclude", "", each)
             self.excluded_hashes |= hashes
@@ -149,7 +181,7 @@ class Options(_Choice):
         self.reshuffled |= any(self._favours_others_than(content) for content in sets)
 
     def _favours_others_than(self, content: manifest.Manifest) -> bool:
-        """In the shuffled order that these options have too."""
+        """Whether a set went through the same shuffled order, but preferred other images."""
         theirs = content.choice
         if "first" in (theirs.get("select"), self.select) or content.seed != self.seed:
             return False
@@ -158,7 +190,22 @@ class Options(_Choice):
     @property
     def most(self) -> int:
         """How many images are taken, if the source has them."""
-        return MAX_COUNT if self.count == "all" else int(self.count or self.default_count)
+        default = max(self.per_batch, self.default_count)
+        return MAX_COUNT if self.count == "all" else int(self.count or default)
+
+    @property
+    def per_batch(self) -> int:
+        return self.batch_size or 1
+
+    def excludes(self, source_hash: str) -> bool:
+        return not self.excluded_hashes.isdisjoint((source_hash, source_hash[:SHORT_HASH]))
+
+    @property
+    def for_photos_only(self) -> list[str]:
+        """The flags that are given, and that cannot apply to finished samples."""
+        given = self.choice | {"images": self.images, "transform": self.transform}
+        given["select"], given["reshuffled"] = self.select == "balanced" or None, None
+        return [flag_of(name) for name, value in given.items() if value is not None]
 
     @property
     def order_seed(self) -> int:
@@ -191,19 +238,34 @@ class Options(_Choice):
             needs_boxes=bool(self.boxes),
             exclude=self.exclude,
             categories=self.categories,
+            wants_truth=self.wants_labels,
         )
 
 
-def none_unless_given(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """The signature shows the options' defaults, but the body can tell that they were not given."""
-    absent = dict.fromkeys(each.name for each in fields(Options) if each.name not in _NO_OPTIONS)
+def check_known(given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            hint = nearest(name, known) or f"The options are {', '.join(sorted(known))}."
+            raise UsageError(f"there is no option {name!r}", hint)
 
-    @wraps(function)
-    def calling(*positional: _Arguments.args, **given: _Arguments.kwargs) -> _Result:
-        with_absent: Any = absent | given
-        return function(*positional, **with_absent)
 
-    return calling
+def flag_of(name: str) -> str:
+    return "--" + _FLAGS.get(name, name).replace("_", "-")
+
+
+def as_arguments(options: Mapping[str, Any]) -> Iterator[str]:
+    """The words that give a printed command these options. Those that are None are left out."""
+    for name, setting in options.items():
+        flag = flag_of(name)
+        if name in ("tiles", "shares") and isinstance(setting, list):
+            setting = ("x" if name == "tiles" else ",").join(map(str, setting))
+        for value in as_list(setting):
+            if isinstance(value, bool):
+                yield flag if value else flag.replace("--", "--no-")
+            elif str(value).startswith("-"):
+                yield shell_word(f"{flag}={value}")
+            else:
+                yield f"{flag} {shell_word(str(value))}"
 
 
 def _plain(value: float) -> float:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warning
+from calibprep.recipes.recipe import Recipe
 from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
-from calibprep.sampling.regions import Item, Region
+from calibprep.sampling.regions import Origin
 from calibprep.sets import manifest
 from calibprep.sources.source import Source
 from calibprep.system.workers import Workers
@@ -16,29 +17,36 @@ _SEARCHED_AT_ONCE = 512  # files. A source that is read front to back takes a pa
 
 
 class RecordedSet:
-    def __init__(self, like: StrPath, has_preprocessing: bool) -> None:
+    def __init__(self, like: StrPath) -> None:
         path = checked_path("like", like)
         folder = path.parent if path.name == manifest.NAME else path
         if not (folder / manifest.NAME).is_file():
             hint = "Give --like a set that calibprep built."
             raise UsageError("is no set with a manifest", hint, like)
         self._path, self.content = like, manifest.read(folder)
-        if not self.content.images[0].source_hash:
+        self._origins = [Origin.of_entry(*each) for each in enumerate(self.content.images)]
+        if not self._origins[0].source_hash:
             raise UsageError("was not built from photos, so it cannot be built again", "", like)
-        if self.content.recipe is None and not has_preprocessing:
-            transform = self.content.transform
-            message = f"was made by the transform {transform}, which a set never runs by itself"
-            raise UsageError(message, "Give it with --transform.", like)
+
+    def options(self, keywords: dict[str, Any]) -> Options:
+        """Those that are given, on top of the set's own."""
+        options, content = Options.of(keywords, self.content), self.content
+        if not (content.recipe or options.transform or isinstance(options.recipe, Recipe)):
+            message = f"was made by the transform {content.transform}, which it never runs itself"
+            raise UsageError(message, "Give it with --transform.", self._path)
+        if self._drops_blanks(options) and keywords.get("count") is None:
+            options.count, options.default_count = None, len(content.images)
+        return options
 
     def is_chosen_by(self, options: Options) -> bool:
         """Whether these ask for its own samples, or the first of them. If not, they choose anew."""
         return not self._changed(options) and options.most <= len(self.content.images)
 
-    def items_in(self, loader: Loader) -> list[Item]:
-        """Under the names that their photos have now."""
-        images = self.content.images[: loader.options.most]
-        names = self._present_names(loader, {image.source: image.source_hash for image in images})
-        return [Item(names[image.source], _region_of(image)) for image in images]
+    def origins_in(self, loader: Loader) -> list[Origin]:
+        """Its samples, under the names that their photos have now."""
+        wanted = self._origins[: loader.options.most]
+        names = self._present_names(loader, {each.source: str(each.source_hash) for each in wanted})
+        return [Origin(0, names[each.source], each.region) for each in wanted]
 
     def skipped_in(self, source: Source) -> list[Problem]:
         """What it passed over, as far as the source still has it."""
@@ -46,35 +54,34 @@ class RecordedSet:
         notes = (note for note in self.content.skipped if note.source in names)
         return [warning(note.code, note.source, note.message) for note in notes]
 
-    def check_alike(
-        self, ours: list[manifest.Image], options: Options, skipped: list[Problem]
-    ) -> None:
+    def check_alike(self, ours: list[Origin], options: Options, skipped: list[Problem]) -> None:
         """A set of another count has the same samples as far as both go."""
-        marks = [(image.source_hash, image.region) for image in ours]
-        for place, theirs in enumerate(self.content.images[: options.most]):
+        only_blanks_are_gone = all(problem.code == "blank" for problem in skipped)
+        if self._drops_blanks(options) and self.is_chosen_by(options) and only_blanks_are_gone:
+            return
+        marks = [(each.source_hash, each.region) for each in ours]
+        for place, theirs in enumerate(self._origins[: options.most]):
             if marks[place : place + 1] == [(theirs.source_hash, theirs.region)]:
                 continue
             if changed := self._changed(options):
-                self._refuse(
-                    theirs.source,
-                    f"did not come out with this {' and '.join(changed)}",
-                    "Leave that option out, or build without --like.",
-                )
+                why = f"is not chosen with this {' and '.join(changed)}"
+                self._refuse(theirs.source, why, "Leave that option out, or build without --like.")
             reason = next((p.message for p in skipped if p.file == theirs.source), None)
-            self._refuse(
-                theirs.source,
-                f"did not come out{f', as it {reason}' if reason else ''}",
-                "Give the same images, annotations and options as for that set.",
-            )
+            why = f"cannot be used now: it {reason}" if reason else "is not chosen now"
+            hint = "Give the same images, annotations and options as for that set."
+            self._refuse(theirs.source, why, hint)
+
+    def _drops_blanks(self, options: Options) -> bool:
+        return "keep_blank" in self.content.choice and not options.keep_blank
 
     def _changed(self, options: Options) -> list[str]:
-        """The options that choose images, where they differ from its own."""
-        own = Options.of({}, like=self.content)
+        """The options that choose other images than its own do."""
+        own = Options.of({"keep_blank": False} if self._drops_blanks(options) else {}, self.content)
         theirs, ours = ({"seed": each.seed, **each.choice} for each in (own, options))
         return [name for name in theirs | ours if theirs.get(name) != ours.get(name)]
 
     def _present_names(self, loader: Loader, hashes: dict[str, str]) -> dict[str, str]:
-        """For each recorded name."""
+        """Finds the name that each recorded photo has in this source."""
         missing: dict[str, list[str]] = {}  # by hash; several if duplicates were kept
         for name, source_hash in hashes.items():
             missing.setdefault(source_hash, []).append(name)
@@ -89,11 +96,11 @@ class RecordedSet:
                     return found
         lost = next(name for name in hashes if name not in found)
         if lost in faults:
-            why = f"did not come out, as it {faults[lost]}"
+            why = f"cannot be used now: it {faults[lost]}"
         elif lost in loader.source.names:
-            why = "has other bytes here"
+            why = "has changed since"
         else:
-            why = "did not come out, as no image of the source has its bytes"
+            why = "no image of the source has its bytes"
         hint = f"Give sources that hold all {len(hashes):,} photos; {len(found):,} were found."
         self._refuse(lost, why, hint)
 
@@ -143,8 +150,3 @@ def _hashes(loader: Loader, groups: list[list[str]]) -> Iterator[tuple[str, str 
             with readers.in_order(hash_of, lot, len(lot)) as results:
                 hashes = list(results)
             yield from zip(lot, hashes, strict=True)
-
-
-def _region_of(image: manifest.Image) -> Region | None:
-    box = image.region
-    return Region(box.x, box.y, box.width, box.height) if box else None

@@ -1,12 +1,17 @@
-"""The parts of an image that become samples: boxes and tiles."""
+"""Where a sample comes from: a photo, or one of its boxes or tiles."""
 
 import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from calibprep.problems import DataError, Problem, UsageError, warning
 from calibprep.problems.wording import dimensions
 from calibprep.recipes.canvas import filled
+from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe
+from calibprep.sets import manifest
 from calibprep.sources.source import Box
 from calibprep.system.arrays import Array
 
@@ -28,15 +33,52 @@ class Region(NamedTuple):
         return f"{self.width}x{self.height} at {self.x},{self.y}"
 
 
-class Item(NamedTuple):
-    """What one sample is made from."""
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a sample comes from. What is not known, or not known before decoding, is None."""
 
-    name: str
-    region: Region | None = None  # None is the whole image
-    label: str | None = None  # a box's class
+    place: int  # among all the samples of its set or source, from 0
+    source: str  # the photo's name, or else the data file's
+    region: Region | None = None  # None is the whole photo
+    placement: Placement | None = None  # of the region, on the canvas
+    size: Size | None = None  # the upright photo's width and height
+    source_hash: str | None = None
+    labelled_as: str | None = None  # the photo's name in the ground truth
+    box_class: str | None = field(default=None, compare=False)  # if the region is a box
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.region})" if self.region else self.name
+        return f"{self.source} ({self.region})" if self.region else self.source
+
+    def to_photo(self, boxes: Array) -> Array:
+        """Maps N x 4 corners from the input's pixels to the photo's. It needs a placement."""
+        assert self.placement
+        left, top = (self.region.x, self.region.y) if self.region else (0, 0)
+        in_region = self.placement.to_source(boxes).reshape(-1, 4)
+        in_photo: Array = in_region + np.array([left, top, left, top])
+        return in_photo
+
+    @classmethod
+    def of_entry(cls, place: int, entry: manifest.Image) -> "Origin":
+        if not (entry.source_hash and entry.width and entry.height):  # it was not made from a photo
+            return cls(place, entry.source)
+        size, box, at = (entry.width, entry.height), entry.region, entry.placement
+        region = Region(box.x, box.y, box.width, box.height) if box else None
+        fitted_size = (region.width, region.height) if region else size
+        placement = Placement(at.x, at.y, at.width, at.height, *fitted_size) if at else None
+        return cls(place, entry.source, region, placement, size, entry.source_hash)
+
+    def as_entry(self, file: str, checksum: str, recipe: Recipe | None) -> manifest.Image:
+        """In a manifest, an image that was given as an array fills the recipe's canvas."""
+        (width, height), at = self.size or (None, None), self.placement
+        placement = manifest.Box(at.x, at.y, at.width, at.height) if at else None
+        if recipe and not self.source_hash:
+            width, height = recipe.width, recipe.height
+            placement = manifest.Box(0, 0, width, height)
+        region = manifest.Box(*self.region) if self.region else None
+        source_hash = self.source_hash or ""
+        return manifest.Image(
+            self.source, width, height, file, placement, source_hash, checksum, region
+        )
 
 
 def check_tiles(tile: Size, recipe: Recipe | None) -> list[Problem]:

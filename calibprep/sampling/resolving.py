@@ -4,28 +4,40 @@ A `Recipe` is the user's last word, and one that contradicts the model is an err
 `RecipeRequest` is only a start: the model overrules its preset or file, but not its single fields.
 """
 
+import os
+import re
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import UsageError, warn, warning, whole_number
-from calibprep.problems.wording import dimensions
-from calibprep.recipes.fields import PartialRecipe, merged, parsed, size_in, values_in, without
+from calibprep.problems.wording import dimensions, some
+from calibprep.recipes.fields import (
+    MAX_SIDE,
+    PartialRecipe,
+    merged,
+    parsed,
+    size_in,
+    values_in,
+    without,
+)
 from calibprep.recipes.presets import preset_fields
 from calibprep.recipes.recipe import (
     Recipe,
-    checked_recipe,
     completed,
     fields_of,
     stated_fields,
     with_defaults,
 )
+from calibprep.sources import as_list
 from calibprep.targets.table import TARGETS, target_named
+
+RECIPE_OPTIONS = {"preset", "size", *PartialRecipe.__annotations__} - {"width", "height"}
 
 
 class RecipeRequest(NamedTuple):
-    """A recipe as the command line asks for it: a preset or a file, and single fields on top."""
+    """A recipe as options ask for it: a preset or a file, and single fields on top."""
 
     fields: PartialRecipe
     preset: str | None = None
@@ -40,6 +52,43 @@ class RecipeRequest(NamedTuple):
         return not self.is_named and not self.fields
 
 
+NO_RECIPE = RecipeRequest({})
+
+
+def asked_recipe(recipe: object, options: Mapping[str, Any]) -> Recipe | RecipeRequest:
+    """Joins a Recipe, a recipe's file or None with those of the options that describe a recipe."""
+    given = {name: options[name] for name in RECIPE_OPTIONS if options.get(name) is not None}
+    if isinstance(recipe, Recipe | RecipeRequest):
+        if given:
+            message = f"{some(given)} is given beside a Recipe, which is complete"
+            raise UsageError(message, "Make it a field of that Recipe.")
+        return recipe
+    if not isinstance(recipe, str | os.PathLike | None):
+        hint = "Give Recipe(...), Recipe.preset(name), a recipe's file, or your own function."
+        raise UsageError(f"recipe is {recipe!r}, expected a Recipe or a transform", hint)
+    preset = given.pop("preset", None)
+    if preset is not None and recipe is not None:
+        raise UsageError("--preset and --recipe are both given", "Give one of them.")
+    if "fill" in given and "pad_value" in given:
+        raise UsageError("--fill and --pad-value are both given", "Give one of them.")
+    if "size" in given:
+        given["width"], given["height"] = size_from("--size", given.pop("size"))
+    return RecipeRequest(parsed(given), preset, None if recipe is None else os.fspath(recipe))
+
+
+def size_from(flag: str, given: Any) -> tuple[int, int]:
+    """Takes "640x384", a width and a height, or one side of a square."""
+    text = "x".join(map(str, as_list(given)))
+    found = re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX\u00d7]\s*(\d{1,9}))?\s*", text)
+    if not found:
+        message = f"{flag} is {given!r}, expected WIDTHxHEIGHT such as 640x384, or one number"
+        raise UsageError(message)
+    width, height = (
+        whole_number(f"a side of {flag}", int(side), 1, MAX_SIDE) for side in found.groups(found[1])
+    )
+    return width, height
+
+
 def implied_request(model: Model) -> RecipeRequest | None:
     """What the model's metadata settles, if it does."""
     if model.implied_preset is None:
@@ -48,12 +97,16 @@ def implied_request(model: Model) -> RecipeRequest | None:
     return RecipeRequest(fields, preset)
 
 
-def implied_options(model: Model) -> str | None:
-    """The same, as options of the command line."""
-    if (request := implied_request(model)) is None:
-        return None
-    fields = (f"--{name} {value}" for name, value in request.fields.items())
-    return " ".join([f"--preset {request.preset}", *fields])
+def with_implied(
+    given: Recipe | RecipeRequest, model: Model | None
+) -> tuple[Recipe | RecipeRequest, list[str]]:
+    """Unless the user has named the values, the model's metadata may. A note then says so."""
+    implied = implied_request(model) if model else None
+    if not implied or isinstance(given, Recipe) or given.is_named or "scale" in given.fields:
+        return given, []
+    flags = "".join(f" --{name} {value}" for name, value in implied.fields.items())
+    note = f"The model's metadata settles the recipe, so --preset {implied.preset}{flags} is used."
+    return implied._replace(fields=implied.fields | given.fields), [note]
 
 
 def recipe_to_build(
@@ -77,9 +130,6 @@ def recipe_to_build(
         own = PartialRecipe() if request.preset else base
         _warn_if_overruled(request, own, model, image)
         overrides = _with_a_size(overrides, own, model, image)
-        if (options := implied_options(model)) and not (request.is_named or like):
-            message = f"was exported by Ultralytics, whose preprocessing is {options}"
-            warn(warning("implied-preset", str(model), message, "Add that, unless yours differs."))
     if target and (size := target_named(target).size) and not size_in(base):
         base = base | {"width": size[0], "height": size[1]}
     recipe = completed(_merged(base, overrides, request), request.file or "")
@@ -90,22 +140,16 @@ def recipe_to_build(
 
 
 def expected_fields(
-    given: object, model: Model | None, input: str | None = None, *, model_dtype_wins: bool = False
+    given: Recipe | RecipeRequest, model: Model | None, input: str | None = None
 ) -> PartialRecipe:
-    """For reading a set, where the user may know only a part of the recipe, or nothing.
-
-    `given` is None, a Recipe, a RecipeRequest or a dict of fields.
-    """
+    """For reading a set, where the user may know only a part of the recipe, or nothing."""
     image = model.likely_image(input) if model else None
     if isinstance(given, RecipeRequest):
         return _requested_fields(given, model, image)
-    fixed = model.recipe_fields(image) if model and image else PartialRecipe()
-    if given is None or isinstance(given, Mapping):
-        return fixed | parsed(given or {})
-    recipe = checked_recipe(given)
-    if model and image:
-        model.check_recipe_shape(image, recipe.shape)
-    return stated_fields(recipe) | fixed if model_dtype_wins else fixed | stated_fields(recipe)
+    if not (model and image):
+        return stated_fields(given)
+    model.check_recipe_shape(image, given.shape)
+    return model.recipe_fields(image) | stated_fields(given)
 
 
 def batch_size_for(model: Model | None, size: int | None) -> int | None:

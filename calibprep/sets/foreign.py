@@ -60,7 +60,12 @@ def contents_of(path: Path) -> Contents:
     list_file = path if suffix_of(path.name) == "txt" else path / lists.NAME
     has_list = os.path.isfile(list_file)
     names = files_in(root) if path.is_dir() or has_list else [path.name]
-    suffixes = _data_suffixes(_first_entries(list_file, path == list_file)) or _data_suffixes(names)
+    entries = _first_entries(list_file, path == list_file)
+    # A list may hold bare stems, or name photos with a label behind each.
+    named = [word for entry in entries for word in re.split(r"[\s,;]", entry)]
+    suffixes = _data_suffixes(entries) or _data_suffixes(named)
+    if not suffixes and not any(suffix_of(word) in IMAGE_SUFFIXES for word in named):
+        suffixes = _data_suffixes(names)
     return Contents(root, list_file if has_list else None, names, suffixes)
 
 

@@ -21,7 +21,7 @@ from calibprep.targets import lists
 _PICTURES_LOOKED_AT = 8
 
 
-class Glance(NamedTuple):
+class FirstLook(NamedTuple):
     """What data seems to be, before it is read."""
 
     path: Path
@@ -32,34 +32,34 @@ class Glance(NamedTuple):
     lacks_values: bool = False  # whether it holds pixels, with no word on how to normalise them
 
 
-def glance_at(data: Any) -> Glance | None:
+def first_look(data: Any) -> FirstLook | None:
     """None for what cannot be a set."""
     given, *others = as_list(data) or [None]
     if others or not isinstance(given, str | os.PathLike) or not os.path.exists(given):
         return None
     path = Path(given)
-    if _has_our_manifest(_folder_of(path)):
+    if _has_our_manifest(folder_of(path)):
         with suppress(DataError):  # which its validation reports
-            recipe = manifest.read(_folder_of(path)).recipe
-            return Glance(
+            recipe = manifest.read(folder_of(path)).recipe
+            return FirstLook(
                 path, has_recipe=bool(recipe), lacks_values=bool(recipe and not recipe.dtype)
             )
-        return Glance(path)
+        return FirstLook(path)
     try:
         contents = contents_of(path)
     except DataError:
         return None
     if not contents.suffixes:  # the error for a set says how to name headerless files
         is_headerless = path.is_dir() and all(each.suffix == ".bin" for each in path.iterdir())
-        return Glance(path) if is_headerless else None
+        return FirstLook(path) if is_headerless else None
     names, format = contents.data_names, contents.format
     if not FORMATS[format].is_picture:
         photos = [name for name in contents.names if suffix_of(name) in IMAGE_SUFFIXES]
         is_listed = contents.list_file is not None
-        return Glance(path, format, may_be_photos=len(photos) > len(names) and not is_listed)
+        return FirstLook(path, format, may_be_photos=len(photos) > len(names) and not is_listed)
     files = [data_file(contents.root, name, True) for name in _first_pictures(contents)]
     sizes = frozenset(size_of(file.shape, "nhwc") for file in files if not file.inspect(None))
-    return Glance(path, format, True, sizes, lacks_values=True)
+    return FirstLook(path, format, True, sizes, lacks_values=True)
 
 
 def _first_pictures(contents: Contents) -> list[str]:
@@ -75,7 +75,8 @@ def _first_pictures(contents: Contents) -> list[str]:
     return []
 
 
-def _folder_of(path: Path) -> Path:
+def folder_of(given: StrPath) -> Path:
+    path = Path(given)
     return path.parent if path.name in (manifest.NAME, lists.NAME) else path
 
 
@@ -85,8 +86,8 @@ def take_inventory(given: StrPath, expected: Expected) -> Inventory:
         os.stat(path)  # which tells a folder that may not be entered from a missing one
     if not os.path.exists(path):
         raise UsageError("no such file or folder", "Give a set, or a folder of PPM or NPY.", path)
-    if _has_our_manifest(_folder_of(path)):
-        return own_inventory(_folder_of(path), expected)
+    if _has_our_manifest(folder_of(path)):
+        return own_inventory(folder_of(path), expected)
     return foreign_inventory(path, expected)
 
 
@@ -101,3 +102,13 @@ def _has_our_manifest(folder: Path) -> bool:
         return True
     ours = {"format_version", "fingerprint", "recipe"}
     return not (isinstance(content, dict) and content and ours.isdisjoint(content))
+
+
+def is_surely_a_set(data: Any) -> bool:
+    look = first_look(data)
+    return look is not None and not look.may_be_photos
+
+
+def manifest_at(path: StrPath) -> manifest.Manifest | None:
+    folder = folder_of(path)
+    return manifest.read(folder) if _has_our_manifest(folder) else None

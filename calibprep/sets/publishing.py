@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -56,12 +56,6 @@ def check_space(folder: Path, output: StrPath, needed: int) -> None:
     if usage.total and needed > usage.free:  # some network file systems report no size
         message = f"needs {needed / 1e6:,.0f} MB, but {usage.free / 1e6:,.0f} MB are free"
         raise DataError("no-space", output, message, "Make room, or lower --count.")
-
-
-def check_apart(output: StrPath, sources: Iterable[StrPath]) -> None:
-    final = os.path.realpath(output)
-    if any(Path(os.path.realpath(source)).is_relative_to(final) for source in sources):
-        raise UsageError("holds the source, which is never changed", "Give another output.", output)
 
 
 def _check_replaceable(output: StrPath, final: Path, force: bool) -> None:

@@ -1,31 +1,24 @@
 """A set, or a source and a recipe, as a sequence of equal batches."""
 
-import copy
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+import os
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, SupportsIndex
 
 import numpy as np
 
-from calibprep.decoding import MAX_PIXELS
-from calibprep.models.model import optional_model
-from calibprep.problems import DataError, Problem, StrPath, checked_path, warn, whole_number
+from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warn
 from calibprep.problems.wording import counted
-from calibprep.recipes.recipe import Recipe, checked_recipe, stated_fields
+from calibprep.recipes.recipe import Recipe, checked_recipe
 from calibprep.sampling.options import Options
-from calibprep.sampling.resolving import batch_size_for
-from calibprep.sampling.sample_spec import SampleSpec
-from calibprep.sampling.transform import recipe_or_transform
-from calibprep.sets.inventory import Expected
-from calibprep.sets.opening import take_inventory
-from calibprep.sources import as_list, open_sources
-from calibprep.stream.live import anchored, live_samples
-from calibprep.stream.stored import stored_samples
-from calibprep.system.arrays import Input, one_or_all
+from calibprep.sources import as_list
+from calibprep.stream.opening import Kind, open_samples
+from calibprep.system.arrays import Array, Sample, one_or_all
 from calibprep.system.files import MIB
-from calibprep.system.shelf import Shelf
-from calibprep.system.workers import Progress, Workers
+from calibprep.system.workers import Workers
+
+Extra = Mapping[str, Array] | None  # constant arrays for a model's other inputs
 
 _READ_AHEAD_BYTES = 64 * MIB
 
@@ -47,60 +40,31 @@ class BatchStream:
     def __init__(
         self, path: StrPath, batch_size: int | None = None, recipe: Recipe | None = None
     ) -> None:
-        if batch_size is not None:
-            batch_size = whole_number("the batch size", batch_size, 1)
-        recipe = recipe and checked_recipe(recipe)
-        path = checked_path("the set", path).absolute()  # as the working folder may change
-        inventory = take_inventory(path, Expected(stated_fields(recipe) if recipe else {}))
-        self._samples = stored_samples(inventory, path, recipe, batch_size)
-        self._again: Callable[[], BatchStream] = partial(BatchStream, path, self.batch_size, recipe)
-        for problem in self._samples.warnings:
-            warn(problem)
+        options = Options.of(
+            {"batch_size": batch_size, "recipe": recipe and checked_recipe(recipe)}
+        )
+        self._open(checked_path("the set", path).absolute(), options, "set")
 
     @classmethod
     def from_images(
-        cls,
-        source: Any,
-        recipe: Recipe | Callable[[Any], Any],
-        batch_size: int | None = None,
-        *,
-        count: int | str | None = None,
-        seed: int = 0,
-        select: str = "random",
-        keep_duplicates: bool = False,
-        keep_blank: bool = False,
-        images: StrPath | None = None,
-        split: str | None = None,
-        categories: str | Sequence[str] = (),
-        licenses: int | str | Sequence[int | str] = (),
-        strict: bool = False,
-        max_pixels: int = MAX_PIXELS,
-        min_side: int = 1,
-        boxes: str | None = None,
-        box_margin: float = 1.0,
-        min_box: int = 16,
-        tiles: tuple[int, int] | None = None,
-        tile_overlap: float = 0.2,
-        exclude: StrPath | Sequence[StrPath] = (),
-        shares: Sequence[float] = (),
-        extra: Mapping[str, Any] | None = None,
-        model: StrPath | None = None,
-        input: str | None = None,
-        workers: int | None = None,
-        progress: Progress | None = None,
-        **unknown: Any,
+        cls, source: Any, recipe: Any = None, batch_size: int | None = None, **options: Any
     ) -> "BatchStream":
         """The batches that `build` would write, without writing a set.
 
         Each image is decoded once, now. Its pixels wait in memory, or in a temporary file.
-        All arguments mean what they do for `calibprep.build`.
+        All arguments and options mean what they do for `calibprep.build`.
         """
-        spec = SampleSpec(extra, optional_model(model), input)
-        batch_size = batch_size_for(spec.model, batch_size)
-        options = Options.of(locals(), unknown)
-        # So that a copy finds the same files from any working folder.
-        sources, options.images = [anchored(each) for each in as_list(source)], anchored(images)
-        return _live(cls, sources, recipe, spec, options, progress)
+        chosen = Options.of(options | {"recipe": recipe, "batch_size": batch_size})
+        chosen.images = _absolute(chosen.images)
+        stream = cls.__new__(cls)
+        stream._open([_absolute(each) for each in as_list(source)], chosen, "photos")
+        return stream
+
+    def _open(self, data: Any, options: Options, kind: Kind) -> None:
+        with open_samples(data, options, kind) as (self._samples, _):
+            self._arguments = data, replace(options, progress=None), kind
+        for problem in self._samples.problems:
+            warn(problem)
 
     @property
     def batch_size(self) -> int:
@@ -110,7 +74,7 @@ class BatchStream:
     @property
     def shape(self) -> Any:
         """The shape of one batch. For several inputs, a dict of shapes."""
-        return one_or_all(self._samples.batch_shapes)
+        return one_or_all({i.name: (self.batch_size, *i.shape) for i in self._samples.inputs})
 
     @property
     def dtype(self) -> Any:
@@ -133,7 +97,7 @@ class BatchStream:
         return self._samples.fingerprint
 
     def __len__(self) -> int:
-        return len(self._samples) // self.batch_size
+        return len(self._samples.origins) // self.batch_size
 
     def __getitem__(self, index: SupportsIndex) -> Any:
         number = operator.index(index)
@@ -150,13 +114,13 @@ class BatchStream:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process opens the data again."""
-        return _reopened, (self._again, self.fingerprint)
+        return _reopened, (self._arguments, self.fingerprint)
 
     def _batches(self, numbers: range | list[int]) -> Iterator[Any]:
         samples, size = self._samples, self.batch_size
 
         def read(number: int) -> Any:
-            return one_or_all(samples.batch(range(number * size, (number + 1) * size)))
+            return one_or_all(samples.arrays(samples.origins_of(number)))
 
         batch_bytes = size * sum(each.nbytes for each in samples.inputs)
         ahead = min(8 * samples.workers, _READ_AHEAD_BYTES // batch_bytes)
@@ -164,35 +128,65 @@ class BatchStream:
             yield from batches
 
 
-def inputs_of(stream: BatchStream) -> list[Input]:
-    """The form of each input's samples, with its name if the set knows it."""
-    return stream._samples.inputs
+def _absolute(source: Any) -> Any:
+    """So that a copy finds the same files from any working folder. A URL stays as it is."""
+    is_path = isinstance(source, str | os.PathLike) and source and "://" not in str(source)
+    return checked_path("the source", source).absolute() if is_path else source
 
 
-def _live(
-    kind: type[BatchStream],
-    sources: list[Any],
-    preprocessing: object,
-    spec: SampleSpec,
-    options: Options,
-    progress: Progress | None = None,
-) -> BatchStream:
-    again = partial(_live, BatchStream, sources, preprocessing, spec, options)
-    spec = copy.deepcopy(spec)  # which its first sample changes
-    recipe, transform = recipe_or_transform(preprocessing, spec)
-    source = open_sources(sources, options.narrowing)
-    with source.resources:
-        samples = live_samples(source, recipe, transform, spec, options, progress, Shelf())
-    stream = kind.__new__(kind)
-    stream._samples, stream._again = samples, again
-    for problem in samples.warnings:
-        warn(problem)
-    return stream
-
-
-def _reopened(again: Callable[[], BatchStream], fingerprint: str) -> BatchStream:
-    stream = again()
+def _reopened(arguments: tuple[Any, Options, Kind], fingerprint: str) -> BatchStream:
+    stream = BatchStream.__new__(BatchStream)
+    stream._open(*arguments)
     if stream.fingerprint != fingerprint:
         message = "the data has changed since the stream was opened"
         raise DataError("checksum-mismatch", "", message, "Open the stream again.")
     return stream
+
+
+# What the feeders ask of a stream
+
+
+def checked_stream(stream: object) -> BatchStream:
+    if not isinstance(stream, BatchStream):
+        hint = "Open one with calibprep.BatchStream(path). calibprep.convert makes a set of arrays."
+        raise UsageError(f"the stream is a {type(stream).__name__}, expected a BatchStream", hint)
+    return stream
+
+
+def input_names(stream: BatchStream) -> list[str]:
+    """An input whose name is not known has an empty one."""
+    return [each.name for each in stream._samples.inputs]
+
+
+def suited_stream(given: Any, uint8_input: bool) -> BatchStream:
+    stream = checked_stream(given)
+    dtypes, is_pixels = [stream.dtype], stream.dtype == np.uint8
+    if isinstance(stream.dtype, dict):  # beside other inputs, uint8 may well be a mask
+        dtypes = list(stream.dtype.values())
+        images = [name for name, shape in stream.shape.items() if len(shape) > 3 and 3 in shape[1:]]
+        is_pixels = any(stream.dtype[name] == np.uint8 for name in images)
+    if is_pixels and not uint8_input:
+        hint = (
+            "Build the set with the model's --preset or --scale, or open it with recipe=. "
+            "If the model really takes uint8, pass uint8_input=True (not for TensorRT)."
+        )
+        raise UsageError("the stream gives uint8 pixels, but a float input needs values", hint)
+    if np.dtype("float64") in dtypes:
+        message = "the stream gives float64, which quantizers do not take"
+        raise UsageError(message, "Save the tensors in the model's dtype.")
+    if uint8_input and np.dtype("uint8") not in dtypes:
+        message = f"uint8_input is set, but the stream gives {stream.dtype}"
+        raise UsageError(message, "Build the set with --dtype uint8.")
+    return stream
+
+
+def constant_feeds(extra: Extra, fed: Collection[str | None]) -> Sample:
+    if extra is not None and not isinstance(extra, Mapping):
+        raise UsageError(f"extra is a {type(extra).__name__}, expected a dict of arrays by name")
+    for name, array in (extra or {}).items():
+        if name in fed:
+            raise UsageError(f"extra has {name!r}, which the stream feeds already", "Leave it out.")
+        if not isinstance(array, np.ndarray | np.generic):
+            message = f"extra[{name!r}] is a {type(array).__name__}, expected a NumPy array"
+            raise UsageError(message, "Give it that input's shape and dtype.")
+    return {name: np.array(array, order="C") for name, array in (extra or {}).items()}

@@ -1,86 +1,190 @@
-"""Finished samples that can be read in any order, whether a set holds them or a source."""
+"""Finished samples that can be read in any order, and how a source's photos become such."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from calibprep.problems import DataError, Problem, StrPath
-from calibprep.problems.wording import counted
-from calibprep.recipes.geometry import Placement
-from calibprep.recipes.recipe import Recipe
-from calibprep.sampling.picking import remainder_warning
-from calibprep.sampling.regions import Region, Size
+from calibprep.problems import DataError, Problem, warning
+from calibprep.problems.wording import counted, some
+from calibprep.recipes.canvas import Fitted
+from calibprep.recipes.doubts import doubts
+from calibprep.recipes.recipe import Recipe, spelt_out, steps_of, values_of
+from calibprep.sampling.loading import Loader
+from calibprep.sampling.options import Options
+from calibprep.sampling.picking import Picker, remainder_warning, skips_in_words
+from calibprep.sampling.preprocessing import Preprocessing
+from calibprep.sampling.regions import Origin
+from calibprep.sets.inventory import Inventory
+from calibprep.sets.manifest import Manifest
+from calibprep.sets.writing import sample_checksum
+from calibprep.sources.source import Source
 from calibprep.system.arrays import Array, Input, Sample, one_or_all
-from calibprep.system.files import checksum
+from calibprep.system.files import MIB, checksum, file_checksum
+from calibprep.system.shelf import Shelf
+from calibprep.system.workers import Workers
+
+_Self = TypeVar("_Self", bound="Samples")
+
+_MOST_SERVING = 4  # threads. So little is left to do that more only wait for each other.
+_PIXELS_BESIDE_A_MODEL = 64 * MIB  # in memory. The rest wait in a temporary file.
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Where a sample came from. What is not known is None."""
-
-    place: int  # among all the samples of its set or source, from 0
-    source: str  # the photo's name, or else the data file's
-    region: Region | None = None  # None is the whole photo
-    placement: Placement | None = None  # of the region, on the canvas
-    size: Size | None = None  # the upright photo's width and height
-    source_hash: str | None = None
-    labelled_as: str | None = None  # the photo's name in the ground truth
-
-    def __str__(self) -> str:
-        return f"{self.source} ({self.region})" if self.region else self.source
-
-    def to_photo(self, boxes: Array) -> Array:
-        """N x 4 corners, from the input's pixels to the photo's. It needs a placement."""
-        assert self.placement
-        corner = (self.region.x, self.region.y) if self.region else (0, 0)
-        mapped: Array = self.placement.to_source(boxes).reshape(-1, 4) + corner * 2
-        return mapped
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Samples:
-    fill: Callable[[int, Sample], None]  # writes one checked sample into these arrays, or raises
-    origin: Callable[[int], Origin]
-    checksums: list[str]  # one for each sample
+    """Those of a set or a source that are served. To leave some out, filter their origins."""
+
+    origins: Sequence[Origin]
+    fill: Callable[[int, Sample], None]  # writes the checked sample of a place into these arrays
+    checksums: list[str]  # by place
     conversion: str  # what `fill` does to the data that the checksums cover
     inputs: list[Input]
-    main_input: str  # the one that a recipe makes
-    recipe: Recipe | None
+    image_input: str | None  # the one that a recipe makes, or else the largest
+    recipe: Recipe | None  # None for a transform's samples and for bare tensors
     batch_size: int
+    name: str
     skipped: list[Problem]
-    warnings: list[Problem]
-    files: list[Path]
+    problems: list[Problem]
+    files: list[Path]  # which no output may replace
+    notes: list[str] = field(default_factory=list)  # sentences on what was decided for the user
+    inventory: Inventory | None = None  # None for photos
     workers: int = 1
 
-    def __len__(self) -> int:
-        return len(self.checksums)
-
-    def batch(self, places: Sequence[int]) -> dict[str, Array]:
-        """New C-contiguous arrays, by input."""
-        batch = {i.name: np.empty((len(places), *i.shape), i.dtype) for i in self.inputs}
-        for row, place in enumerate(places):
-            self.fill(place, {name: array[row, ...] for name, array in batch.items()})
-        return batch
-
     @property
-    def batch_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {each.name: (self.batch_size, *each.shape) for each in self.inputs}
+    def manifest(self) -> Manifest | None:
+        return self.inventory.manifest if self.inventory else None
 
     @property
     def fingerprint(self) -> str:
-        """Caches record it, so the same samples must give the same one in every release."""
-        served = self.checksums[: len(self) - len(self) % self.batch_size]
-        shape, dtype = self.batch_shapes, {each.name: each.dtype for each in self.inputs}
-        parts = [one_or_all(shape), one_or_all(dtype), self.conversion, served]
+        """Covers all that were opened. Caches record it, so it is the same in every release."""
+        served = self.checksums[: self._in_batches(len(self.checksums))]
+        shapes = {each.name: (self.batch_size, *each.shape) for each in self.inputs}
+        dtypes = {each.name: each.dtype for each in self.inputs}
+        parts = [one_or_all(shapes), one_or_all(dtypes), self.conversion, served]
         return checksum(json.dumps(parts).encode())
 
+    def arrays(self, origins: Sequence[Origin]) -> dict[str, Array]:
+        """A new C-contiguous array for each input, with a row for each of these samples."""
+        batch = {i.name: np.empty((len(origins), *i.shape), i.dtype) for i in self.inputs}
+        for row, origin in enumerate(origins):
+            self.fill(origin.place, {name: array[row, ...] for name, array in batch.items()})
+        return batch
 
-def batch_warnings(count: int, batch_size: int, path: StrPath) -> list[Problem]:
-    """Raises if the samples do not fill one batch."""
-    if count < batch_size:
-        message = f"has {counted(count, 'image')}, too few for a batch of {batch_size:,}"
-        raise DataError("too-few", path, message, "Lower the batch size, or add images.")
-    return [remainder_warning(count, batch_size)] if count % batch_size else []
+    def origins_of(self, batch: int) -> Sequence[Origin]:
+        return self.origins[batch * self.batch_size : (batch + 1) * self.batch_size]
+
+    def only(self: _Self, origins: Sequence[Origin]) -> _Self:
+        """These samples, as far as they fill batches."""
+        return replace(self, origins=origins[: self._in_batches(len(origins))])
+
+    def drawn(self: _Self, count: int, options: Options) -> _Self:
+        """Up to `count` from all over a set, which may be sorted by class. Photos are shuffled."""
+        content = self.manifest
+        is_shuffled = not self.inventory or (
+            content and content.images[0].source_hash and content.choice.get("select") != "first"
+        )
+        if is_shuffled or options.select == "first":
+            return self.only(self.origins[:count])
+
+        def rank(origin: Origin) -> int:
+            return xxh3_64_intdigest(ascii(str(origin)).encode(), options.seed)
+
+        chosen = sorted(self.origins, key=rank)[: self._in_batches(count)]
+        return self.only(sorted(chosen, key=lambda origin: origin.place))
+
+    def with_count(self: _Self, count: int | None, options: Options) -> _Self:
+        """So many samples, or for None all, less a remainder. Too few are an error."""
+        available, size = len(self.origins), self.batch_size
+        wanted = available if count is None else count
+        if not size <= self._in_batches(wanted) <= available:
+            need = f"a batch of {size:,}" if count is None else f"a count of {count:,}"
+            message = f"has {counted(available, 'usable sample')}, too few for {need}"
+            raise DataError("too-few", self.name, message, "Add images, or ask for fewer.")
+        problems = [problem for problem in self.problems if problem.code != "remainder"]
+        problems += [remainder_warning(wanted, size)] if wanted % size else []
+        chosen = self.only(self.origins) if count is None else self.drawn(count, options)
+        return replace(chosen, problems=problems)
+
+    def _in_batches(self, count: int) -> int:
+        return count - count % self.batch_size
+
+
+def photo_samples(source: Source, options: Options) -> Samples:
+    """Only decoding shows whether a file is usable, so all are decoded now.
+
+    The fitted pixels are kept, at a quarter of the size of their tensors.
+    """
+    recipe, transform, spec, notes = Preprocessing.of(options)
+    steps = steps_of(recipe) if recipe else None
+    shelf = Shelf(_PIXELS_BESIDE_A_MODEL if options.runs_model else None)
+    fetchers: list[dict[str, Callable[[], Array]]] = []
+    checksums: list[str] = []
+
+    def store(origin: Origin, fitted: Fitted) -> tuple[dict[str, Callable[[], Array]], str]:
+        """Gives what fetches each array, and whatever else than the photo decides the sample."""
+        if transform is None:
+            return {spec.name: shelf.put(fitted.shown)}, str(origin.region or "")
+        sample = transform(fitted.shown, str(origin))
+        mark = sample_checksum([checksum(sample[each.name]) for each in spec.inputs])
+        return {name: shelf.put(array) for name, array in sample.items()}, mark
+
+    def keep(origin: Origin, stored: tuple[dict[str, Callable[[], Array]], str]) -> None:
+        fetchers.append(stored[0])
+        checksums.append(f"{origin.source_hash}{stored[1]}")
+
+    picker = Picker(Loader(source, recipe, options, Workers(options.workers)))
+    picker.pick(store, keep)
+    origins = picker.finish()
+    spec.check_batch_size(options.per_batch)
+    paths = [source.path_of(each.source) for each in origins]
+    stamps = [_stamp(path) for path in paths]
+
+    def fill(place: int, out: Sample) -> None:
+        origin, path = origins[place], paths[place]
+        is_touched = _stamp(path) not in (None, stamps[place])
+        if path and is_touched and file_checksum(path) != origin.source_hash:
+            message = "has changed since the stream was opened"
+            raise DataError("checksum-mismatch", origin.source, message, "Open the stream again.")
+        for name, array in spec.constants.items():
+            out[name][...] = array
+        for name, fetch in fetchers[place].items():
+            if steps and origin.placement:
+                steps.tensor(Fitted(fetch(), origin.placement), out[name])
+            else:
+                out[name][...] = fetch()
+
+    problems = doubts(values_of(recipe)) if recipe else []
+    problems += spec.warnings + picker.warnings + (transform.warnings if transform else [])
+    if skipped := picker.skipped:
+        message = f"skipped {skips_in_words(skipped)}"
+        problems.append(warning("skipped", "", message, f"The first is {skipped[0]}"))
+    return Samples(
+        origins,
+        fill,
+        checksums,
+        conversion=spelt_out(recipe) + "".join(map(checksum, spec.constants.values())),
+        inputs=spec.inputs,
+        image_input=spec.name,
+        recipe=recipe,
+        batch_size=options.per_batch,
+        name=some(source.parts),
+        skipped=skipped,
+        problems=problems,
+        files=[Path(path) for path in [*paths, *source.folders] if path],
+        notes=notes,
+        workers=min(options.workers, _MOST_SERVING),
+    )
+
+
+def _stamp(path: str | None) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if path:
+            status = os.stat(path)
+            return status.st_size, status.st_mtime_ns
+    return None

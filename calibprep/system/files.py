@@ -7,20 +7,28 @@ import re
 import shutil
 import stat
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import xxhash
 
-from calibprep.problems import DataError, StrPath, reading, writing
+from calibprep.problems import DataError, StrPath, UsageError, checked_path, reading, writing
 
 Opened = tuple[IO[bytes], int]  # a stream and its length
 
 MIB = 1 << 20
 
 _SEEKING = threading.Lock()
+# How each kind of file that we write begins.
+_BEGINNINGS = {
+    "ONNX model": rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]",  # its IR version comes first
+    "TensorRT cache": rb"(?s).{0,3}T\0?R\0?T\0?-",
+    "recipe": rb'\s*\{\s*"(format_version|width)"',
+    "HTML page": rb"(?i)\s*<(!doctype )?html",
+    "PNG picture": rb"\x89PNG",
+}
 
 
 def open_regular(path: StrPath) -> Opened:
@@ -95,8 +103,34 @@ def file_checksum(path: StrPath) -> str:
     return digest.hexdigest()
 
 
+def check_output(output: object, kind: str | None, inputs: Iterable[object] = ()) -> Path:
+    """Refuse an output that would replace an input, or an existing file of another kind.
+
+    The kind is None for a set's folder, of which `publishing` replaces only an earlier set.
+    Inputs that are no paths are passed over, so a caller may hand on all of its arguments.
+    """
+    path = checked_path("the output", output)
+    final, hint = Path(os.path.realpath(path)), "Give the output another name."
+    named = [each for each in inputs if isinstance(each, str | os.PathLike)]
+    used = [Path(os.path.realpath(each)) for each in named if os.path.exists(each)]
+    if any(each.is_relative_to(final) for each in used):
+        raise UsageError("is or holds an input, and inputs are never changed", hint, path)
+    if kind is None:
+        return path
+    if any(os.path.isfile(folder) for folder in final.parents):
+        raise UsageError("has a file where a folder should be", hint, path)
+    if os.path.isdir(final):
+        raise UsageError("is a folder, expected the name of a file", hint, path)
+    with suppress(OSError), open_regular(final)[0] as stream:  # otherwise writing it will tell
+        start = stream.read(256)
+        is_placeholder = not start and not any(map(final.is_relative_to, used))  # as from mktemp
+        if not is_placeholder and not re.match(_BEGINNINGS[kind], start):
+            raise UsageError(f"exists and is no {kind}, so it is not replaced", hint, path)
+    return path
+
+
 @contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
+def _replacing(path: StrPath) -> Iterator[Path]:
     """A temporary name that becomes `path` if the block succeeds."""
     final = Path(os.path.realpath(path))
     temporary = final.parent / f".{final.name}.{os.urandom(4).hex()}.tmp"
@@ -118,7 +152,7 @@ def is_left_by_replacing(name: str, final_name: str) -> bool:
 
 
 def write_whole(path: StrPath, data: bytes) -> None:
-    with replacing(path) as temporary, temporary.open("wb") as stream:
+    with _replacing(path) as temporary, temporary.open("wb") as stream:
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())

@@ -23,7 +23,7 @@ from calibprep.quantization.ranges import BINS, LEVELS, Histogram, Range
 from calibprep.recipes.fields import PartialRecipe, values_in
 from calibprep.recipes.values import in_channel_order
 from calibprep.runtimes import onnx_runtime
-from calibprep.sampling.resolving import expected_fields
+from calibprep.sampling.resolving import RecipeRequest, asked_recipe, expected_fields
 from calibprep.system.files import checksum
 from calibprep.system.workers import Progress
 from calibprep.targets.trtexec import major_version, version_number
@@ -79,7 +79,7 @@ def validate_cache(
     record, problems = _own_record(content, file)
     problems += [*cache.problems, *_header_problems(cache, version, file)]
     problems += _scale_problems(cache, file)
-    fields = expected_fields(recipe, None)
+    fields = expected_fields(asked_recipe(recipe, {}), None)
     if loaded and loaded.structure.is_quantized:
         message = "already has Q/DQ nodes, so TensorRT takes its scales from them, not from a cache"
         hint = "Build it without the cache, or give the float model."
@@ -89,11 +89,13 @@ def validate_cache(
         if against is not None:
             refuse_plugins(loaded.float_graph(), loaded)
             try:
-                batches = open_batches(loaded, against, recipe=fields, progress=progress)
+                batches = open_batches(
+                    loaded, against, recipe=RecipeRequest(fields), progress=progress
+                )
             except UnusableSet as cause:
                 return replace(cause.validation, problems=cause.validation.problems + problems)
             problems += [*batches.problems, *_data_problems(cache, loaded, batches, record, file)]
-            if fields.get("scale") is None:
+            if fields.get("scale") is None and batches.recipe:
                 fields = expected_fields(batches.recipe, None)
     problems += _recipe_problems(_input_range(cache, graph, record), fields, file)
     return Validation(sorted(problems, key=lambda problem: problem.severity != "error"))
@@ -187,7 +189,7 @@ def _data_problems(
     cache: Cache, model: Model, batches: Batches, record: Record | None, file: str
 ) -> Iterator[Problem]:
     # From photos, `calibrate` holds some out, so only a set can be told by its fingerprint.
-    if record and batches.is_a_set and record.set_fingerprint != batches.fingerprint:
+    if record and batches.inventory and record.set_fingerprint != batches.fingerprint:
         message = f"was made from {record.set} as it was then, and {batches.name} differs"
         yield warning("stale-cache", file, message, REMAKE)
     graph = model.graph

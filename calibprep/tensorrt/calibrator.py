@@ -23,7 +23,7 @@ from calibprep.problems import (
     warning,
 )
 from calibprep.quantization.ranges import Histogram, entropy_limit, percentile_limit
-from calibprep.stream.user_batches import Extra, Stream, suited_stream
+from calibprep.stream import BatchStream, Extra, suited_stream
 from calibprep.system.arrays import Array
 from calibprep.system.files import checksum
 from calibprep.tensorrt.cursor import Calibrator, NetworkCursor, network_fingerprint
@@ -54,7 +54,7 @@ def tensorrt_calibrator(
     """A calibrator for `config.int8_calibrator`. Build the engine inside its `with` block.
 
     Args:
-        stream: A BatchStream, or any collection of batches that has a length.
+        stream: A BatchStream.
         cache: The file for TensorRT's ranges, which is tied to the data and to `network`.
         method: "entropy2", "entropy" or "minmax".
         input_name: The input that a stream of one feeds. By default, the one not in `extra`.
@@ -183,12 +183,12 @@ def _tensorrt_with_calibrators() -> Any:
     return tensorrt
 
 
-def _first_batches(stream: Stream, name: str) -> Iterator[Array]:
+def _first_batches(stream: BatchStream, name: str) -> Iterator[Array]:
     count = math.ceil(_MOST_SAMPLES / stream.batch_size)
     return (by_name(batch)[name] for batch in islice(stream, count))
 
 
-def _clipping_warning(stream: Stream, name: str) -> Problem | None:
+def _clipping_warning(stream: BatchStream, name: str) -> Problem | None:
     """Foresees that entropy calibration will clip an input, as it does with letterbox padding."""
     ends = []
     for batch in _first_batches(stream, name):

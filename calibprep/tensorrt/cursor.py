@@ -21,7 +21,7 @@ from calibprep.problems import (
     whole_number,
     writing,
 )
-from calibprep.stream.user_batches import checked_stream
+from calibprep.stream import checked_stream
 from calibprep.system.files import MIB, checksum, read_bytes, write_whole
 from calibprep.system.text import read_text
 
@@ -41,7 +41,7 @@ class Calibrator:
     """Serves whole batches, then None. It needs no framework, and is meant to be subclassed.
 
     Args:
-        stream: A BatchStream, or any collection of batches that has a length.
+        stream: A BatchStream.
         cache: The file for the calibration cache, which is then tied to the stream's data.
     """
 

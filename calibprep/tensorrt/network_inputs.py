@@ -13,7 +13,7 @@ import numpy as np
 
 from calibprep.problems import UsageError
 from calibprep.problems.wording import dimensions, some
-from calibprep.stream.user_batches import Extra, Stream, constant_feeds, input_names
+from calibprep.stream import BatchStream, Extra, constant_feeds, input_names
 from calibprep.system.arrays import UNNAMED, Array, Shape
 from calibprep.tensorrt.cuda import DeviceBuffer
 
@@ -30,7 +30,7 @@ class NetworkInputs:
     """Checked when it is made. It takes device memory only in `allocate`."""
 
     def __init__(
-        self, stream: Stream, input_name: str | None, extra: Extra, network: Any, profile: Any
+        self, stream: BatchStream, input_name: str | None, extra: Extra, network: Any, profile: Any
     ) -> None:
         self._input_name = input_name
         self._shapes, self._dtypes = dict(by_name(stream.shape)), dict(by_name(stream.dtype))

@@ -52,6 +52,17 @@ class Validation:
         return f"Not usable: {counted(len(errors), 'error')}{where}{others}"
 
 
+class UnusableSet(DataError):
+    """The set's first error. `validation` has them all, and the repair."""
+
+    def __init__(self, validation: Validation, path: Path) -> None:
+        first = validation.problems[0]
+        hint = f"{first.hint} `calibprep validate` lists every problem, and the repair.".strip()
+        super().__init__(first.code, first.file or path, first.message, hint, first.index)
+        self.args = (validation, path)  # for pickle
+        self.validation = validation
+
+
 def strictly(validation: Validation) -> Validation:
     return replace(validation, _is_strict=True)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from calibprep.formats.axes import may_be_grey
 from calibprep.problems import Problem
 from calibprep.recipes.description import as_flags
+from calibprep.sampling.options import as_arguments
 from calibprep.sets import manifest
 from calibprep.sets.foreign import OUTPUTS_HINT
 from calibprep.sets.inventory import Expected, Inventory
@@ -118,21 +119,15 @@ def _recipe_flags(inventory: Inventory, expected: Expected, target: Target) -> I
 
 
 def _choice_flags(inventory: Inventory, content: manifest.Manifest) -> Iterator[str]:
-    choice, count = dict(content.choice), len(content.images)
-    if any(note.code == "black-frame" for note in content.warnings):  # it would fail again
-        choice.pop("keep_blank", None)
-        blank = sum(note.code in ("black-frame", "flat-frame") for note in content.warnings)
-        count = max(content.batch_size, count - blank)
-    elif content.excluded or content.constants:  # which only the manifest holds
-        yield f"--like {shell_path(inventory.root)}"
+    has_black_frames = any(note.code == "black-frame" for note in content.warnings)
+    if content.excluded or content.constants:  # which only the manifest holds
+        yield f"--like {shell_path(inventory.root)}" + " --no-keep-blank" * has_black_frames
         return
-    yield f"--count {count} --seed {content.seed}"
-    for name, setting in choice.items():
-        flag = {"categories": "category", "licenses": "license"}.get(name, name.replace("_", "-"))
-        if name in ("tiles", "shares"):
-            setting = ("x" if name == "tiles" else ",").join(map(str, setting))
-        for value in setting if isinstance(setting, list) else [setting]:
-            yield shell_word(f"--{flag}" if value is True else f"--{flag}={value}")
+    choice = {"count": len(content.images), "seed": content.seed, **content.choice}
+    if has_black_frames:  # they would fail again
+        blank = sum(note.code in ("black-frame", "flat-frame") for note in content.warnings)
+        choice |= {"keep_blank": None, "count": max(content.batch_size, choice["count"] - blank)}
+    yield from as_arguments(choice)
 
 
 def _pictures_in(inventory: Inventory) -> str:

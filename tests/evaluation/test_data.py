@@ -14,7 +14,7 @@ import calibprep as cp
 from calibprep.evaluation.data import UnusableSet, open_batches, open_calibration
 from calibprep.models.model import load_model
 from calibprep.sampling.resolving import RecipeRequest
-from calibprep.sets.opening import glance_at
+from calibprep.sets.opening import first_look
 
 UNIT = cp.Recipe(width=32, height=32, scale=1 / 255)
 
@@ -56,7 +56,7 @@ def labels_of(batches):
 def test_photos_and_their_set_give_the_same_batches_and_origins(model, photos):
     cp.build(photos, "set", UNIT)
     stored, live = open_batches(model, "set"), open_batches(model, photos, recipe=UNIT)
-    assert (stored.is_a_set, live.is_a_set) == (True, False)
+    assert (stored.set_size, live.set_size) == (12, None)
     assert list(stored.origins) == list(live.origins) and names(live) == sources_of("set")
     for batches in (stored, live, live):
         for feed, (origin,) in batches:
@@ -108,7 +108,7 @@ def test_flat_rows_are_read_as_the_model_takes_them():
 def test_pictures_at_the_models_size_stay_a_set(model, suffix):
     data = open_calibration(model, pictures("in", 12, suffix), recipe=UNIT)
     assert names(data.calibration) == [f"{number}.{suffix}" for number in range(12)]
-    assert data.is_checked_on_the_set and data.calibration.is_a_set
+    assert data.is_checked_on_the_set and data.calibration.set_size
 
 
 @pytest.mark.parametrize("fault", ["size", "damage", "stray tensor"])
@@ -121,7 +121,7 @@ def test_photos_that_are_no_set_are_a_source(model, fault):
     else:
         np.save("in/mean.npy", np.float32([1, 2, 3]))
     batches = open_batches(model, "in", recipe=UNIT)
-    assert not batches.is_a_set and batches.samples == 12 + (fault == "size")
+    assert not batches.set_size and batches.samples == 12 + (fault == "size")
     said = {"size": [], "damage": ["skipped"], "stray tensor": ["passed-over"]}
     assert codes(batches.problems) == said[fault]
 
@@ -134,11 +134,11 @@ def test_a_ppm_of_another_size_is_a_fault_of_its_set(model, odd):
 
 
 @pytest.mark.parametrize("label", ["", " 3"])
-def test_a_glance_shows_that_a_list_names_photos(model, label):
+def test_a_first_look_shows_that_a_list_names_photos(model, label):
     pictures("in", 20, side=40)
     Path("all.txt").write_text("".join(f"in/{number}.png{label}\n" for number in range(20)))
-    assert not open_batches(model, "all.txt", recipe=UNIT).is_a_set
-    assert glance_at("all.txt").picture_sizes == {(40, 40)}
+    assert not open_batches(model, "all.txt", recipe=UNIT).set_size
+    assert first_look("all.txt").picture_sizes == {(40, 40)}
 
 
 def test_headerless_files_are_told_their_suffix(model):
@@ -327,5 +327,5 @@ def test_pictures_that_pass_as_a_set_keep_their_labels(model, labels):
     Path("in/annotations.json").write_text(json.dumps(content))
     batches = open_batches(model, "in", recipe=UNIT, labels=labels, with_truth=True)
     last = batches.origins[2]
-    assert batches.is_a_set and batches.truth.objects(last.labelled_as)[0].class_id == 7
+    assert batches.set_size and batches.truth.objects(last.labelled_as)[0].class_id == 7
     assert last.to_photo(np.array([[1, 2, 9, 10]])).tolist() == [[1, 2, 9, 10]]

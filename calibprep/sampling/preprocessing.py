@@ -1,8 +1,9 @@
-"""Makes samples of one form from whatever a transform or an iterable gives, and of constants."""
+"""How samples are made: by a recipe, a transform or the user, with constants, all of one form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,18 @@ from calibprep.formats import axes
 from calibprep.formats.onnx_tensor import DTYPES
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
-from calibprep.problems import DataError, Problem, UsageError, one_of, warning
+from calibprep.problems import DataError, Problem, UsageError, one_of, warn, warning
 from calibprep.problems.wording import dimensions, some
-from calibprep.sets.manifest import Manifest
+from calibprep.recipes.recipe import Recipe
+from calibprep.sampling.options import Options
+from calibprep.sampling.resolving import NO_RECIPE, RecipeRequest, recipe_to_build, with_implied
+from calibprep.sets.manifest import Manifest, input_of
 from calibprep.system.arrays import UNNAMED, Array, Input, Sample
+from calibprep.system.user_code import user_function
 
 _IMAGE_NAME = "images"  # beside constants, where neither the user nor a model names it
+_CALLED_TWICE = 8  # images, as a random flip leaves every other one alone
+_OWN_RECIPE = "If your preprocessing differs, give --preset, --recipe or --scale."
 
 
 class SampleSpec:
@@ -32,8 +39,6 @@ class SampleSpec:
         name: str | None,
         like: Manifest | None = None,
     ) -> None:
-        if not isinstance(extra, Mapping | None):
-            raise UsageError(f"extra is a {type(extra).__name__}, expected a dict by input name")
         self.model = model
         self._known = {each.name: each for each in (model.inputs if model else _inputs_of(like))}
         extra = {**(like.constants if like else {}), **(extra or {})}
@@ -215,3 +220,86 @@ def _in_words(forms: set[tuple[str, tuple[int, ...], str]]) -> str:
         f"{name} {dimensions(shape) or 'one'} {dtype}".strip()
         for name, shape, dtype in sorted(forms)
     )
+
+
+class Transform:
+    """Only ever called from the caller's own thread, one image after the other."""
+
+    def __init__(self, function: Callable[[Any], Any], spec: SampleSpec) -> None:
+        self._function, self._spec = user_function(function), spec
+        self.name = self._function.name
+        self._repeats_left = _CALLED_TWICE
+        self.warnings: list[Problem] = []
+
+    def __call__(self, pixels: Array, origin: str) -> Sample:
+        sample = self._once(pixels, origin)
+        if self._repeats_left:
+            self._repeats_left -= 1
+            again = self._once(pixels, origin)
+            if not all(np.array_equal(sample[name], again[name]) for name in sample):
+                message = "gave two different results when the transform was called twice"
+                hint = (
+                    "Calibrate with the preprocessing of inference, without random augmentations."
+                )
+                self.warnings.append(warning("random-transform", origin, message, hint))
+                self._repeats_left = 0
+        return sample
+
+    def _once(self, pixels: Array, origin: str) -> Sample:
+        from PIL import Image
+
+        try:
+            result = self._function(Image.fromarray(pixels))
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as cause:
+            message = f"the transform raised {type(cause).__name__}: {cause}"
+            hint = "It gets an upright RGB PIL image. Nothing was written."
+            raise DataError("transform-failed", origin, message, hint) from cause
+        return self._spec.sample(result, origin)
+
+
+class Preprocessing(NamedTuple):
+    """How photos become samples: by a recipe or by a transform, and never by both."""
+
+    recipe: Recipe | None
+    transform: Transform | None
+    spec: SampleSpec
+    notes: list[str]  # on what was decided for the user
+
+    @classmethod
+    def of(cls, options: Options, target: str | None = None) -> "Preprocessing":
+        model, like, name = options.model, options.like, options.input
+        constants = {*(options.extra or ()), *(like.constants if like else ())}
+        made = [each.name for each in like.inputs if each.name not in constants] if like else []
+        if name is None and len(made) == 1 and not model:
+            name = made[0]
+        if options.transform:
+            if options.recipe != NO_RECIPE:
+                hint = "Resize and normalise in the function, and leave the recipe's options out."
+                raise UsageError("both a recipe and --transform are given", hint)
+            spec = SampleSpec(options.extra, model, name, like)
+            return cls(None, Transform(options.transform, spec), spec, [])
+        recipe, notes = with_implied(options.recipe, None if like else model)
+        if isinstance(recipe, RecipeRequest):
+            earlier = like.recipe if like else None
+            recipe, name = recipe_to_build(
+                recipe, model, name, filled=constants, target=target, like=earlier
+            )
+        if model and options.runs_model:
+            image = model.image_input(name, constants)
+            recipe, name = _ready_to_run(recipe, model, image), image.name
+        elif notes:
+            warn(warning("implied-preset", str(model), notes[0].rstrip("."), _OWN_RECIPE))
+        spec = SampleSpec(options.extra, model, name, like)
+        spec.fix([input_of(recipe, spec.name)], by_recipe=spec.name)
+        return cls(recipe, None, spec, notes)
+
+
+def _ready_to_run(recipe: Recipe, model: Model, image: TensorSpec) -> Recipe:
+    if recipe.scale is None and image.dtype != "uint8":
+        message = f"takes {image.dtype} values, and their scale is never guessed"
+        hint = "Give --preset, --recipe, --scale or --transform. `calibprep match` can find it."
+        raise UsageError(message, hint, model.path)
+    model.check_recipe_shape(image, recipe.shape)
+    return replace(recipe, dtype="float16") if image.dtype == "float16" else recipe
