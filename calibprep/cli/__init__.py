@@ -3,7 +3,9 @@
 import gc
 import os
 import re
+import signal
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,6 +37,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "relist": build.relist,
 }
 _ParseError: Any = typer.BadParameter.__base__  # click's UsageError, which typer does not export
+_SECONDS_TO_TIDY_UP = 2
 _TAKING_NUMBERS = "--mean --std --fill --source-range --size --tiles --shares".split()
 
 
@@ -167,7 +170,25 @@ def _prepare_process() -> None:
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     allow_processes()
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _on_ctrl_c)
     linux.keep_freed_memory(8 << 20)  # or each image is faulted in anew, page by page
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+
+
+def _on_ctrl_c(*_: object) -> None:
+    """Only the first press raises, and one that comes seconds later ends the process at once.
+
+    A second exception would cut short the wait for our threads, and a runtime aborts the process
+    if Python shuts down while one of them is still inside it.
+    """
+    first = time.monotonic()
+
+    def on_further_press(*_: object) -> None:
+        if time.monotonic() - first > _SECONDS_TO_TIDY_UP:
+            os._exit(130)
+
+    signal.signal(signal.SIGINT, on_further_press)
+    raise KeyboardInterrupt

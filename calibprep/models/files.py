@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +62,29 @@ def describe_onnx(proto: Any, path: Path) -> Description:
     )
 
 
+def load_weights(proto: Any, path: Path) -> None:
+    """Reads the weights that lie in other files into the model.
+
+    onnx refuses every link, so that a model cannot name any file on the disk. But Hugging Face's
+    cache holds only links, so we follow those that lead to the folder where the model really lies.
+    """
+    real_folder = Path(os.path.realpath(path)).parent
+    for tensor in proto.graph.initializer:
+        for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+            stated = PurePath(entry.value)
+            is_below = not stated.anchor and ".." not in stated.parts
+            if is_below and os.path.islink(path.parent / stated):
+                target = Path(os.path.realpath(path.parent / stated))
+                if target.parent != real_folder:
+                    raise ValueError(f"{stated} is a link that leads out of the model's folder")
+                entry.value = target.name
+                onnx().external_data_helper.load_external_data_for_tensor(tensor, str(real_folder))
+                tensor.ClearField("data_location")
+                tensor.ClearField("external_data")
+                break
+    onnx().load_external_data_for_model(proto, os.fspath(path.parent))
+
+
 def _onnx_tensor(value: Any) -> TensorSpec:
     tensor = value.type.tensor_type
     dtype = DTYPES.get(tensor.elem_type) or onnx().TensorProto.DataType.Name(tensor.elem_type)
@@ -75,20 +98,38 @@ def describe_tflite(path: Path) -> Description:
     litert = require("ai_edge_litert.interpreter", "litert", "reading a TFLite model")
     try:
         interpreter = litert.Interpreter(os.fspath(path))
-    except ValueError as cause:
+        inputs, outputs = (
+            [_tflite_tensor(name, details) for name, details in tensors.items()]
+            for tensors in tflite_tensors(interpreter)
+        )
+    except MemoryError:
+        raise
+    except Exception as cause:  # LiteRT raises many kinds
         message = f"cannot be read as a TFLite model ({str(cause).strip()})"
         raise UsageError(message, f"Export it again. {_LFS_HINT}", path) from cause
-    return Description(
-        [_tflite_tensor(details) for details in interpreter.get_input_details()],
-        [_tflite_tensor(details) for details in interpreter.get_output_details()],
-        _appended_metadata(path),
-        [],
-    )
+    return Description(inputs, outputs, _appended_metadata(path), [])
 
 
-def _tflite_tensor(details: dict[str, Any]) -> TensorSpec:
+def tflite_tensors(interpreter: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Gives LiteRT's details of the inputs and of the outputs, each under a name of its own."""
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+    if not inputs or not outputs:
+        raise ValueError(f"it has no {'outputs' if inputs else 'inputs'}")
+    return _by_name(inputs), _by_name(outputs)
+
+
+def _by_name(tensors: list[dict[str, Any]]) -> dict[str, Any]:
+    """Names may be missing or repeated, as in a stripped file."""
+    named: dict[str, Any] = {}
+    for place, details in enumerate(tensors):
+        name = details["name"]
+        named[f"{name}#{place}" if name in named else name] = details
+    return named
+
+
+def _tflite_tensor(name: str, details: dict[str, Any]) -> TensorSpec:
     shape = tuple(int(side) if side > 0 else None for side in details["shape_signature"])
-    plain = TensorSpec(details["name"], shape, np.dtype(details["dtype"]).name)
+    plain = TensorSpec(name, shape, np.dtype(details["dtype"]).name)
     scale, zero_point = details["quantization"]
     if not scale:
         return plain
@@ -98,8 +139,8 @@ def _tflite_tensor(details: dict[str, Any]) -> TensorSpec:
 
 def _appended_metadata(path: Path) -> dict[str, str]:
     """Ultralytics appends a zip archive with one dict, as JSON or as Python writes it."""
-    not_theirs = zipfile.BadZipFile, IndexError, ValueError, SyntaxError, AttributeError
-    with suppress(*not_theirs), zipfile.ZipFile(path) as archive:
+    # Any other archive is somebody else's, and zipfile and the parsers raise many kinds for it.
+    with suppress(Exception), zipfile.ZipFile(path) as archive:
         with archive.open(archive.namelist()[0]) as member:
             text = member.read(MIB).decode()
         try:

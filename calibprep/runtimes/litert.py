@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from calibprep.models.files import tflite_tensors
 from calibprep.runtimes.runner import Feed, Outputs, calling
 from calibprep.system.extras import require
 from calibprep.system.workers import usable_cores
@@ -15,8 +16,7 @@ class Interpreter:
         litert = require("ai_edge_litert.interpreter", "litert", "running a TFLite model")
         with calling("LiteRT"):
             self._interpreter = litert.Interpreter(os.fspath(path), num_threads=usable_cores())
-        self._inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
-        self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
+            self._inputs, self._outputs = tflite_tensors(self._interpreter)
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def __call__(self, feed: Feed) -> Outputs:

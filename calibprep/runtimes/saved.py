@@ -1,4 +1,4 @@
-"""A folder of outputs that were saved elsewhere, with one numbered entry for each sample."""
+"""A folder of outputs that were saved elsewhere: a numbered entry for each sample, or stacked."""
 
 import io
 import os
@@ -38,6 +38,12 @@ class SavedOutputs:
         self.notes: list[str] = []
         with reading(folder):
             entries = [path for path in _children(folder) if _output_files(path)]
+        is_one_each = len(set(map(_numbers, entries))) in (set_size, compared) and len(entries) > 1
+        self._stacked = {} if is_one_each else _stacked_outputs(entries, set_size)
+        if self._stacked:
+            self.notes.append("Each saved array was read as the outputs of all the samples.")
+            self._entries = [entries] * set_size
+            return
         numbered = [path for path in entries if _numbers(path) or len(entries) == 1]
         if not numbered:
             message = "holds no numbered outputs, such as 0.npy or Result_0/output.raw"
@@ -57,6 +63,8 @@ class SavedOutputs:
         return self._entries[index][0]
 
     def _read(self, feed: Feed, index: int) -> Outputs:
+        if self._stacked:
+            return {name: np.array(rows[index]) for name, rows in self._stacked.items()}
         outputs = {}
         for name, path in _named_files(self._entries[index]):
             arrays = _READERS[path.suffix.lower()](read_bytes(path, MOST_BYTES), path)
@@ -64,6 +72,26 @@ class SavedOutputs:
                 key = own_name or name
                 outputs[f"{name}/{key}" if key in outputs else key] = array
         return outputs
+
+
+def _stacked_outputs(entries: list[Path], set_size: int) -> Outputs:
+    """Gives the arrays if each has a row for every sample, as Hailo's emulator returns them."""
+    outputs: Outputs = {}
+    for path in entries if set_size > 1 else ():
+        if path.is_dir() or path.suffix.lower() not in (".npy", ".npz"):
+            return {}
+        if path.suffix.lower() == ".npz":
+            arrays = _npz(read_bytes(path, MOST_BYTES), path)
+        else:
+            try:  # mapped, as it may be larger than the memory
+                arrays = {path.stem: np.lib.format.open_memmap(path, "r")}
+            except Exception:  # reading it as one sample's file says what is wrong
+                return {}
+        if any(rows.shape[:1] != (set_size,) for rows in arrays.values()):
+            return {}
+        for name, rows in arrays.items():
+            outputs[f"{path.stem}/{name}" if name in outputs else name] = rows
+    return outputs
 
 
 def _children(folder: Path) -> list[Path]:
@@ -107,7 +135,10 @@ def _check_count(folder: Path, keys: list[Numbers], set_size: int, compared: int
         return
     hint = "Run every sample of the set, one at a time, and give each result its own number."
     numbers = {key[-1] for key in keys if key}
-    if max(numbers, default=0) <= set_size:
+    if len(keys) == 1:
+        message = f"holds one entry, but the set has {set_size:,} samples"
+        hint += f" Or save all the results as one NPY array whose first axis has {set_size:,} rows."
+    elif max(numbers, default=0) <= set_size:
         if gaps := sorted({*range(1, max(numbers, default=0))} - numbers):
             message += f"; these numbers are missing: {some(gaps)}"
             raise DataError("too-few-outputs", folder, message, hint)

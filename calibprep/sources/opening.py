@@ -29,6 +29,7 @@ from calibprep.sources.storage.tree import (
 from calibprep.system.files import Opened, SharedFile, open_regular
 
 _PATTERNS = "A pattern needs a *, and matches the files of one folder, as in 'photos/*.jpg'."
+_MODEL_SUFFIXES = ".onnx .tflite .engine .plan .pt .pth .safetensors .rknn .hef .dlc".split()
 _BOXES = (
     "Boxes come from COCO annotations, or from YOLO label files beside the images or in labels/."
 )
@@ -92,6 +93,11 @@ class _Opener:
             raise UsageError("no such file or folder", hint, given)
         if os.path.isdir(path):
             return self._open_root(DISK, path)
+        if path.suffix.lower() in _MODEL_SUFFIXES:
+            hint = (
+                "Give the photos here. To judge several INT8 models, run `compare` once for each."
+            )
+            raise UsageError("is a model, where photos or a set are expected", hint, path)
         kind = _kind_of_given(path)
         if kind == "unread":
             message = "is a picture in a format that is not read"

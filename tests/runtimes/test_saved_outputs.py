@@ -100,6 +100,24 @@ def test_every_form_gives_the_values_that_were_saved(writer, batch_size):
     assert result.problems == []
 
 
+@pytest.mark.parametrize("form", ["one archive", "numbered arrays", "named arrays"])
+def test_the_outputs_of_all_samples_may_be_stacked(form):
+    each = outputs_of(heads(), IMAGES)
+    stacked = [channels_last(np.concatenate([one[name] for one in each])) for name in each[0]]
+    if form == "one archive":
+        np.savez(made("out/results.npz"), *stacked)
+    else:
+        for place, array in enumerate(stacked):
+            np.save(made(f"out/conv{41 + place if 'numbered' in form else 'abcd'[place]}"), array)
+    paired("float.onnx", "out", IMAGES).assert_equal(1e-6)
+
+
+def test_a_single_entry_is_not_taken_for_the_first_sample():
+    np.save(made("out/0.npy"), np.zeros((11, 3), "f4"))
+    problem = refusal(heads())
+    assert problem.code == "too-few-outputs" and "--count" not in problem.hint
+
+
 def test_what_was_done_is_said():
     save(as_qnn)
     made("out/summary.json").write_text("{}")

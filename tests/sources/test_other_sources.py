@@ -14,6 +14,7 @@ from drawing import codes, contents, picture, save, sources_of, write_photos
 from saving import every_saved_form
 
 import calibprep as cp
+from calibprep.sources import Narrowing, open_sources
 
 SMALL = cp.Recipe(width=8, height=8)
 YAML = """# café
@@ -217,3 +218,18 @@ def test_a_damaged_member_that_is_no_image_does_not_matter(photos):
         archive.writestr("LICENSE", "soon wrong")
     Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"soon", b"gone"))
     assert cp.build("a.zip", "set", SMALL).count == 1
+
+
+@pytest.mark.parametrize("suffix", ["JPEG", "JPG", "PNG", "bmp", "tif"])
+def test_a_list_may_leave_out_any_usual_suffix(suffix):
+    save(picture(0), f"val_1.{suffix}")
+    Path("list.csv").write_text("ImageId,PredictionString\nval_1,n01 4 4 40 40\n")
+    [name] = open_sources("list.csv", Narrowing()).names
+    assert name.lower() == f"val_1.{suffix.lower()}"  # Windows finds it in either case
+
+
+def test_a_model_given_as_a_source_is_a_mistake_in_the_call():
+    Path("third.onnx").write_bytes(bytes(range(256)))
+    with pytest.raises(cp.CalibprepError) as raised:
+        open_sources("third.onnx", Narrowing())
+    assert raised.value.problem.code == "usage"

@@ -210,3 +210,11 @@ def test_class_folders_still_give_labels_beside_masks():
     truth = labelled("d").truth
     assert truth.classes[truth.label("malignant/1.jpg")] == "malignant"
     assert truth.mask("malignant/1.jpg").max() == len("malignant")
+
+
+@pytest.mark.parametrize("given", ["d", "d/masks", "d/masks/val"])
+def test_a_folder_of_only_masks_is_used_with_a_warning(given):
+    for number in range(3):
+        save(blocks(0, number, 7, 7), f"d/masks/val/{number}.png")
+    source = open_sources(given, Narrowing())
+    assert (len(source.names), codes(source.warnings)) == (3, ["maybe-masks"])

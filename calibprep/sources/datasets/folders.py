@@ -38,7 +38,7 @@ def open_plain(
         for kind in PASSED_OVER
     }
     if source.names:
-        source, masks = only_photos(source)
+        source, masks = only_photos(source, root)
         source = source.noting(*passed_over(others, "video", "unread"))
     elif others["video"]:
         from calibprep.sources.storage.video import open_videos

@@ -6,17 +6,19 @@ is a label map, and a photo of its size shares its stem. Anything less gets one 
 
 import glob
 import heapq
+import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import chain, groupby, permutations
+from pathlib import Path
 from posixpath import basename, dirname, splitext
 
 from calibprep.decoding import read_index_mask
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.problems import DataError, reading, warning
+from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import is_image_folder, is_only_for_masks, mask_folders
 from calibprep.sources.guessing.looks import is_marked_copy, look_at
@@ -42,8 +44,8 @@ _FEW = 3
 _MOST_OPENED = 48  # by each search, as thousands would take minutes
 
 
-def only_photos(source: Source) -> tuple[Source, set[str]]:
-    """Also gives the masks' names, with those that are not judged until they are opened."""
+def only_photos(source: Source, root: Path) -> tuple[Source, set[str]]:
+    """Leaves the masks out. Also gives their names, with those that are judged when opened."""
     folders = _borne_out(mask_folders(source.names), source)
     masks = set(chain(*folders.values()))
     source = _without(source, masks)
@@ -60,6 +62,7 @@ def only_photos(source: Source) -> tuple[Source, set[str]]:
     rest = _without(source, proven | later)
     source = _noting_masks(_without(source, proven), [*folders, *patterns])
     source = _noting_doubts(source, _doubted(rest, pattern_of))
+    source = source.noting(*_if_only_masks(rest, root))
     return proof.applied_on_opening(source, later), masks
 
 
@@ -240,7 +243,20 @@ def _doubted(source: Source, pattern_of: dict[str, str]) -> list[str]:
     ]
     if others := [name for name in source.names if pattern_of.get(name) not in doubted]:
         return list(dict.fromkeys(doubted + _repeating(source, others)))
-    return []  # the user means these files
+    return []  # there is nothing else to use
+
+
+def _if_only_masks(source: Source, root: Path) -> list[Problem]:
+    """Warns if the paths say label and the files are label maps, with no photo among them."""
+    folders = "/".join(Path(os.path.abspath(root)).parts[-2:])
+    if not source.names or not _says_label(f"{folders}/{min(source.names)}"):
+        return []
+    tried = _spread(sorted(source.names), 2 * _FEW)
+    _fetch(source, tried)
+    if not all((look := look_at(source, name)) and look.is_label_map for name in tried):
+        return []
+    message = f"the files are used as photos, but they look like masks, such as {tried[0]}"
+    return [warning("maybe-masks", "", message, "Give the photos that these masks label.")]
 
 
 def _repeating(source: Source, names: list[str]) -> list[str]:
