@@ -93,7 +93,7 @@ class Jpeg(Picture):
         if lost_its_way or not np.array_equal(pixels, other_ending):
             raise ValueError("part of the picture is missing")
         if "subsampling" not in complaint:
-            message = f"is used, as the picture is complete, but libjpeg says: {complaint}"
+            message = f"is used because its picture is complete, although libjpeg says: {complaint}"
             self.warnings.append(warning("jpeg-oddity", "", message))
         return pixels
 

@@ -82,7 +82,9 @@ class Picture:
             low, high = self.settings.source_range
         elif maxval is None:
             found = f"{samples.dtype.name} samples from {samples.min():g} to {samples.max():g}"
-            raise DataError("unknown-range", "", f"holds {found}, with no set range", RANGE_HINT)
+            raise DataError(
+                "unknown-range", "", f"holds {found}, and no range is given for them", RANGE_HINT
+            )
         else:
             low, high = 0, maxval
             if maxval == 65535 and 0 < (top := int(samples.max())) < 1 << 14:

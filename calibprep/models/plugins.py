@@ -44,15 +44,16 @@ def _how_to_cut(graph: Graph, plugins: list[Node], model: str) -> str:
     cut_off = [node for node in graph.nodes if not beyond.isdisjoint(node.output)]
     if any(layer.output[0] in beyond for layer in graph.layers):
         return (
-            "Layers follow it, so it cannot be cut off. Export the model with ONNX's own "
-            "operators, or calibrate on the board with `calibprep.feeders.tensorrt_calibrator`."
+            "Layers follow that operator, so it cannot be cut off. Export the model with ONNX's "
+            "own operators, or calibrate on the board with "
+            "`calibprep.feeders.tensorrt_calibrator`."
         )
     needed = dict.fromkeys([*(n for node in cut_off for n in names_read(node)), *graph.outputs])
     ends = [n for n in needed if n in graph.varying and n not in beyond and n not in graph.inputs]
     reaching = graph.upstream(ends, lambda _: True)
     inputs = [name for name in graph.inputs if name in reaching]
     return (
-        "Cut it off, and give cut.onnx instead. A cache made for that serves the whole model too. "
+        "Cut that operator off, and give cut.onnx instead. Its cache serves the whole model too. "
         f"In Python: import onnx; model = onnx.shape_inference.infer_shapes(onnx.load({model!r})); "
         f"onnx.save(onnx.utils.Extractor(model).extract_model({inputs}, {ends}), 'cut.onnx')"
     )

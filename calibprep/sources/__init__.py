@@ -9,7 +9,7 @@ from typing import Any
 from calibprep.sources.datasets.lists import MAX_LIST_BYTES, read_list
 from calibprep.sources.guessing.paths import find_listed, has_its_folder
 from calibprep.sources.source import Narrowing, Source
-from calibprep.sources.storage.disk import is_our_set
+from calibprep.sources.storage.tree import is_our_set
 
 __all__ = [
     "MAX_LIST_BYTES",

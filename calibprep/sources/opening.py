@@ -9,21 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from calibprep.problems import DataError, Problem, StrPath, UsageError, reading, warning
-from calibprep.sources.combined import combine
 from calibprep.sources.datasets.folders import CONVERT_HINT, KINDS_HINT, open_plain, with_labels
-from calibprep.sources.excluding import Exclusion
 from calibprep.sources.guessing import layout, roots
-from calibprep.sources.source import Narrowing, Source
+from calibprep.sources.source import Exclusion, Narrowing, Source, combine
 from calibprep.sources.storage import remote
-from calibprep.sources.storage.disk import DISK, check_allowed, holds_our_data, real_folders
 from calibprep.sources.storage.kinds import Kind, kind_by_content, kind_by_name
 from calibprep.sources.storage.spool import Scratch
 from calibprep.sources.storage.tree import (
+    DISK,
     Listing,
     Packed,
     Tree,
+    check_allowed,
+    holds_our_data,
     holds_our_set,
     images_in,
+    real_folders,
     source_in,
 )
 from calibprep.system.files import Opened, SharedFile, open_regular
@@ -39,7 +40,7 @@ def open_all(given: list[Any], narrowing: Narrowing) -> Source:
     if narrowing.needs_boxes:
         narrowing = narrowing._replace(needs_classes=True)
     with ExitStack() as resources:
-        opener = _Opener(narrowing, resources)
+        opener = _SourceOpener(narrowing, resources)
         labelled = [(_label(each), opener.open(each)) for each in given]
         if not labelled:
             raise UsageError("no source was given", KINDS_HINT)
@@ -50,7 +51,7 @@ def open_all(given: list[Any], narrowing: Narrowing) -> Source:
         return replace(source, resources=resources.pop_all())
 
 
-class _Opener:
+class _SourceOpener:
     def __init__(self, narrowing: Narrowing, resources: ExitStack) -> None:
         self._narrowing, self._resources = narrowing, resources
         self.exclusion = Exclusion(narrowing.exclude)
@@ -66,7 +67,8 @@ class _Opener:
         if not source.names:
             raise DataError("no-images", shown, "holds no images", KINDS_HINT)
         if not (source := self.exclusion.applied(source)).names:
-            raise DataError("no-images", shown, "has no image that --exclude leaves", "Narrow it.")
+            message = "has no images left after --exclude"
+            raise DataError("no-images", shown, message, "Use a narrower pattern.")
         if self._narrowing.needs_boxes and source.boxes is None:
             raise UsageError("has no boxes", _BOXES, shown)
         return _noting_set(source) if any(map(holds_our_data, source.folders)) else source
@@ -128,8 +130,8 @@ class _Opener:
             if index and holds_all:
                 return _noting_first(self._open_index(tree, index), notes)
             if index:
-                message = "is not used, as the source holds images outside its data set too"
-                hint = "To go by it, give it as the source, unpacked if it is in an archive."
+                message = "is not used, because it covers only some of the source's images"
+                hint = "To use it, give this file as the source. Unpack any archive first."
                 name = index.relative_to(root).as_posix()
                 listing.warnings.append(warning("annotations-unused", name, message, hint))
                 break
@@ -140,7 +142,9 @@ class _Opener:
         """A file that names images."""
         narrowing, suffix = self._narrowing, path.suffix.lower()
         if path.name == "manifest.json" and holds_our_set(tree, path.parent):
-            raise UsageError("describes a set, not photos", CONVERT_HINT, path)
+            raise UsageError(
+                "is the manifest of a built set, where photos are expected", CONVERT_HINT, path
+            )
         if suffix == ".json":
             if narrowing.split:
                 layout.choose_split([roots.split_of_annotations(path)], narrowing.split)
@@ -181,7 +185,8 @@ class _Opener:
             is_archive = os.path.isfile(place) and _kind_of_given(Path(place)) == "archive"
             if not is_archive and not remote.is_url(place):
                 check_allowed(place)
-                raise UsageError("--images is no folder, archive or URL", "Check it.", place)
+                message = "was given as --images, but is not a folder, an archive or a URL"
+                raise UsageError(message, "Check the path.", place)
             packed = self._packed(place)
             images = images_in(packed, packed.root, packed.listing(packed.root))
             images.folders = real_folders([os.path.abspath(place)] if is_archive else [])
@@ -214,8 +219,8 @@ class _Opener:
 
     def _refuse_licenses(self, shown: Path) -> None:
         if self._narrowing.licenses:
-            message = "is not COCO, so it has no licenses to choose by"
-            raise UsageError(message, "Drop --license.", shown)
+            message = "is not a COCO data set, so its images have no license ids"
+            raise UsageError(message, "Leave out --license.", shown)
 
 
 def _kind_of_given(path: Path) -> Kind | None:
@@ -250,7 +255,7 @@ def _noting_first(source: Source, notes: list[Problem]) -> Source:
 
 
 def _noting_set(source: Source) -> Source:
-    message = "these images are those of a set, and are resized and cropped a second time"
+    message = "these images come from a built set, so they are resized a second time"
     return source.noting(warning("set-as-source", "", message, CONVERT_HINT))
 
 

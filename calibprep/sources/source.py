@@ -1,7 +1,9 @@
-"""The one interface to where images come from: names and bytes, no pixels."""
+"""The one interface to where images come from, and the ways to join and to narrow sources."""
 
+import fnmatch
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -9,6 +11,7 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from calibprep.problems import Problem, StrPath, warning
+from calibprep.problems.wording import some
 from calibprep.system.arrays import Array
 from calibprep.system.files import Opened
 
@@ -143,6 +146,11 @@ def class_number(text: str) -> int | None:
     return None
 
 
+def listed_twice(names: Collection[str]) -> Problem:
+    message = f"these images are listed twice, and each is used once: {some(names)}"
+    return warning("repeated-entry", "", message)
+
+
 def suffix_of(name: str) -> str:
     _, dot, suffix = name.rpartition(".")
     return suffix.lower() if dot and "/" not in suffix else ""
@@ -176,3 +184,112 @@ def composed(text: str) -> str:
     with suppress(UnicodeError):
         text = text.encode(errors="surrogateescape").decode()
     return unicodedata.normalize("NFC", text)
+
+
+def combine(labelled: list[tuple[str, Source]]) -> Source:
+    """Each name gets its source's label in front, so that names stay distinct."""
+    if len(labelled) == 1:
+        label, source = labelled[0]
+        return replace(source, parts=[label], part_of=lambda name: 0)
+    parts: dict[str, Source] = {}
+    for number, (label, source) in enumerate(labelled, 1):
+        parts[f"{label}~{number}" if label in parts or not label else label] = source
+    number_of = {label: number for number, label in enumerate(parts)}
+
+    def owner(name: str) -> Source:
+        return parts[name.partition("/")[0]]
+
+    def own_name(name: str) -> str:
+        return name.partition("/")[2]
+
+    def boxes(name: str) -> Sequence[Box]:
+        own_boxes = owner(name).boxes
+        return own_boxes(own_name(name)) if own_boxes else ()
+
+    def prefetch(names: Sequence[str]) -> None:
+        by_label = defaultdict(list)
+        for name in names:
+            by_label[name.partition("/")[0]].append(own_name(name))
+        for label, own_names in by_label.items():
+            if fetch := parts[label].prefetch:
+                fetch(own_names)
+
+    whole = Source(
+        names=[],
+        open=lambda name: owner(name).open(own_name(name)),
+        classes=sorted({name for part in parts.values() for name in part.classes}),
+        labels=lambda name: owner(name).labels(own_name(name)),
+        boxes=boxes if any(part.boxes for part in parts.values()) else None,
+        prefetch=prefetch if any(part.prefetch for part in parts.values()) else None,
+        path_of=lambda name: owner(name).path_of(own_name(name)),
+        parts=list(parts),
+        part_of=lambda name: number_of[name.partition("/")[0]],
+        is_forkable=all(part.is_forkable for part in parts.values()),
+    )
+    for label, part in parts.items():
+        start = len(whole.names)
+        whole.names += [f"{label}/{name}" for name in part.names]
+        whole.clips += [range(start + clip.start, start + clip.stop) for clip in part.clips]
+        whole.declared_sizes |= {f"{label}/{n}": size for n, size in part.declared_sizes.items()}
+        whole.warnings += [replace(w, file=f"{label}/{w.file}".rstrip("/")) for w in part.warnings]
+        whole.folders |= part.folders
+    truths = {label: part.truth for label, part in parts.items() if part.truth}
+    return _with_joined_truth(whole, truths) if truths else whole
+
+
+def _with_joined_truth(whole: Source, truths: dict[str, Truth]) -> Source:
+    """The parts must number their classes alike, though some may know only a few of them."""
+    fullest = max(truths, key=lambda label: len(truths[label].classes))
+    for label, truth in truths.items():
+        if not truth.classes.items() <= truths[fullest].classes.items():
+            message, hint = f"has other classes than {fullest}", "Give one data set at a time."
+            return whole.without_truth(warning("annotations-unused", label, message, hint))
+
+    def joined(field: str) -> Callable[[str], Any]:
+        def look_up(name: str) -> Any:
+            part, _, own_name = name.partition("/")
+            return getattr(truths[part], field)(own_name) if part in truths else None
+
+        return look_up
+
+    kind, classes = truths[fullest].kind, truths[fullest].classes
+    truth = Truth(kind, classes, joined("objects"), joined("label"), joined("mask"))
+    return replace(whole, truth=truth)
+
+
+class Exclusion:
+    """A pattern is tried on a name, on its last part, and on each of its folders."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._matchers = {pattern: _compiled(pattern) for pattern in patterns}
+        self._used: set[str] = set()
+
+    def matches(self, name: str) -> bool:
+        parts = composed(name).split("/")
+        texts = [*parts, *("/".join(parts[:end]) for end in range(2, len(parts) + 1))]
+        found = {pattern for pattern, rule in self._matchers.items() if any(map(rule.match, texts))}
+        self._used |= found
+        return bool(found)
+
+    def applied(self, source: Source) -> Source:
+        if not self._matchers:
+            return source
+        if source.clips:  # a video's own name stands for its frames
+            return source.keeping(
+                lambda name: not (self.matches(name) or self.matches(name.rpartition("#")[0]))
+            )
+        return source.keeping(lambda name: not self.matches(name))
+
+    def warnings(self) -> list[Problem]:
+        hint = "A pattern is tried on each file's path inside the source, its name and its folders."
+        return [
+            warning("exclude-unused", "", f"--exclude {pattern!r} matches no image or set", hint)
+            for pattern in self._matchers
+            if pattern not in self._used
+        ]
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """A name such as photo[1].jpg matches itself too."""
+    plain = composed(pattern).removeprefix("./").rstrip("/")
+    return re.compile(rf"{fnmatch.translate(plain)}|{re.escape(plain)}\Z")

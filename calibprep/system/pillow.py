@@ -13,7 +13,7 @@ _lock = threading.Lock()
 _decoding_threads: list[int] = []
 
 
-class _Mask:
+class _TrueForOtherThreads:
     """Stands in for True while we decode, and is still true for the program's own threads."""
 
     def __bool__(self) -> bool:
@@ -29,7 +29,9 @@ def strictly(decode: Callable[[], Result]) -> Result:
         with _lock:
             _decoding_threads.append(threading.get_ident())
             if settings.LOAD_TRUNCATED_IMAGES:
-                settings.LOAD_TRUNCATED_IMAGES = _Mask()  # a new one, for the others to notice
+                settings.LOAD_TRUNCATED_IMAGES = (
+                    _TrueForOtherThreads()
+                )  # a new one, for the others to notice
             at_the_start = settings.LOAD_TRUNCATED_IMAGES
         try:
             result = decode()
@@ -38,5 +40,7 @@ def strictly(decode: Callable[[], Result]) -> Result:
         finally:
             with _lock:
                 _decoding_threads.remove(threading.get_ident())
-                if not _decoding_threads and isinstance(settings.LOAD_TRUNCATED_IMAGES, _Mask):
+                if not _decoding_threads and isinstance(
+                    settings.LOAD_TRUNCATED_IMAGES, _TrueForOtherThreads
+                ):
                     settings.LOAD_TRUNCATED_IMAGES = True

@@ -67,7 +67,7 @@ def load_function(text: str, flag: str, code: str = "function-failed") -> UserFu
         message = f"cannot be imported: {type(cause).__name__}: {cause}"
         if getattr(cause, "name", None) == place:
             raise UsageError(message, f"Check the module's name in {flag}.", place) from cause
-        hint = "Its packages must be installed beside calibprep."
+        hint = "Check that it runs in the Python environment in which calibprep is installed."
         raise DataError(code, place, message, hint) from cause
     if not callable(function := getattr(module, name, None)):
         raise UsageError(f"has no function {name!r}", nearest(name, dir(module)), place)

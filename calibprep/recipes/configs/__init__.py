@@ -1,13 +1,14 @@
 """Recipe fields from a file: ours, or the config that came with a model."""
 
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from calibprep.formats.versions import MAX_MANIFEST_BYTES, check_format_version
 from calibprep.problems import Problem, StrPath, UsageError
-from calibprep.recipes.configs import deepstream, huggingface, timm, unread
+from calibprep.recipes.configs import deepstream, huggingface
 from calibprep.recipes.fields import PartialRecipe, parsed
 from calibprep.recipes.presets import Fields
 from calibprep.system.files import MIB
@@ -20,6 +21,8 @@ _EXPECTED = (
     "Give a recipe or manifest of calibprep, a timm config.json, a Hugging Face "
     "preprocessor_config.json or a DeepStream nvinfer or nvdspreprocess config."
 )
+
+_MATCH = "`calibprep match MODEL PHOTOS -o recipe.json` finds the values that suit the model"
 
 
 def read_config(path: StrPath) -> tuple[PartialRecipe, list[Problem]]:
@@ -57,13 +60,13 @@ def _from_text(text: str, path: Path) -> tuple[Fields, list[Problem]]:
         text = "\n".join(split_lines(text))
         is_yaml = start != "[" and path.suffix != ".json" and deepstream.is_yaml(text)
         if not deepstream.has_group(text):
-            unread.refuse_known(text)
+            _refuse_unread(text)
         if is_yaml or deepstream.is_key_file(text):
             return deepstream.read(text, path, _EXPECTED)
     is_json = start in ("{", "[", "") or path.suffix == ".json"
     if is_json and (found := _from_json(parse_json(text, path), path)):
         return found
-    unread.refuse_known(text)
+    _refuse_unread(text)
     raise UsageError("holds no recipe", _EXPECTED)
 
 
@@ -75,7 +78,7 @@ def _from_json(config: Any, path: Path) -> tuple[Fields, list[Problem]] | None:
         if isinstance(config.get("image_processor"), dict):
             return huggingface.read(config["image_processor"])
         if "pretrained_cfg" in config or "input_size" in config:
-            return timm.read(config.get("pretrained_cfg", config)), []
+            return huggingface.read_timm(config.get("pretrained_cfg", config)), []
         if config.keys() & huggingface.MARKS:
             return huggingface.read(config)
         if "model_type" in config or "processor_class" in config:
@@ -84,3 +87,54 @@ def _from_json(config: Any, path: Path) -> tuple[Fields, list[Problem]] | None:
         if config.keys() & {"width", "height", "fit", "scale"}:
             return config, []
     return None
+
+
+class _Unread(NamedTuple):
+    marks: tuple[str, ...]  # keys that it has, all of them. "a|b" is either.
+    name: str
+    hint: str
+
+
+_UNREAD = (
+    _Unread(
+        ("infer_config",),
+        "a DeepStream nvinferserver config",
+        "nvinfer and nvdspreprocess configs are read. For this one, give its `preprocess` as "
+        "options: --scale is scale_factor, --mean is channel_offsets times that, and "
+        "--fit is letterbox with maintain_aspect_ratio, or else stretch.",
+    ),
+    _Unread(
+        ("Preprocess|EvalReader|TestReader|_BASE_",),
+        "a PaddleDetection config",
+        "Give its Resize and NormalizeImage as --size, --fit, --scale, --mean and --std. "
+        f"Otherwise, {_MATCH}.",
+    ),
+    _Unread(
+        ("pipeline|customs|codebase_config|onnx_config|backend_config",),
+        "an MMDeploy config",
+        f"For RTMDet give --preset rtmdet, and for YOLOX --preset yolox. For others, {_MATCH}.",
+    ),
+    _Unread(
+        ("imgsz|backbone",),
+        "an Ultralytics config",
+        "Give --preset ultralytics, or --preset ultralytics-classify for a classifier, and the "
+        "size as --size.",
+    ),
+    _Unread(
+        ("names", "train|val"),
+        "an Ultralytics data set's config",
+        "Give it as the source, and --preset ultralytics as the recipe.",
+    ),
+)
+
+
+def _refuse_unread(text: str) -> None:
+    """Names a config that people give as a recipe, and that we know but do not read."""
+    for marks, name, hint in _UNREAD:
+        if all(_has_key(text, key) for key in marks):
+            raise UsageError(f"is {name}, which is not read as a recipe", hint)
+
+
+def _has_key(text: str, key: str) -> bool:
+    """As YAML, JSON, Python and protobuf's text all write it."""
+    return re.search(rf"""(?m)(^|[{{,])[ \t]*["']?({key})["']?[ \t]*[:={{]""", text) is not None

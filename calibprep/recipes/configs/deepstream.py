@@ -41,8 +41,8 @@ _STOCK_LIBRARY = "libcustom2d_preprocess.so"
 _SCALER_NOTE = warning(
     "inexact-scaler",
     "",
-    "gives the geometry and the values, but DeepStream's own scaler cannot be matched pixel for "
-    "pixel, and it trims odd frame sizes by one pixel",
+    "was read as the recipe, but DeepStream resizes with its own scaler, so its pixels differ a "
+    "little from ours. It also trims one pixel from a frame with an odd width or height",
 )
 
 
@@ -93,7 +93,8 @@ def _read_preprocess(groups: _Groups) -> tuple[Fields, list[Problem]]:
     settings, user_settings = groups["property"], groups.get("user-configs", {})
     if "pixel-normalization-factor" not in user_settings:
         message = "is an nvdspreprocess config with no pixel-normalization-factor"
-        raise UsageError(message, "Its own library sets the values: give them as options.")
+        hint = "Its custom library sets the values, so give them with --scale, --mean and --std."
+        raise UsageError(message, hint)
     fields = _geometry(settings) | _values(user_settings, "pixel-normalization-factor")
     fields["channels"] = _choice(settings, "network-color-format", _CHANNELS)
     fields["dtype"] = _choice(settings, "tensor-data-type", _DTYPES)
@@ -105,7 +106,7 @@ def _read_preprocess(groups: _Groups) -> tuple[Fields, list[Problem]]:
     notes = [_SCALER_NOTE]
     library = settings.get("custom-lib-path", _STOCK_LIBRARY).rpartition("/")[2]
     if library != _STOCK_LIBRARY:
-        message = f"makes its tensors with {library}, which is taken to work as NVIDIA's own does"
+        message = f"makes its tensors with {library}, which is assumed to work like NVIDIA's own"
         notes.append(warning("recipe-assumed", "", message, "`calibprep match` can check it."))
     if not _choice(settings, "process-on-frame", _SWITCH, default="1"):
         notes.append(_crops_note("process-on-frame=0", "objects"))

@@ -1,11 +1,11 @@
-"""Hugging Face's preprocessor_config.json, as the Pillow-based processors read it."""
+"""The configs of Hugging Face's hub: transformers' Pillow-based processors, and timm's."""
 
 import re
 from typing import Any
 
-from calibprep.problems import Problem, UsageError, warning
+from calibprep.problems import Problem, UsageError, one_of, warning
 from calibprep.recipes.geometry import crop_fraction_for
-from calibprep.recipes.presets import OPENAI, SHORT_SIDE_CROP, Fields
+from calibprep.recipes.presets import IMAGENET, OPENAI, SHORT_SIDE_CROP, TORCH_CROP, Fields
 
 MARKS = {"image_processor_type", "feature_extractor_type", "image_mean", "do_resize"}
 
@@ -43,6 +43,9 @@ _CLASSES: dict[str, dict[str, Any]] = {
 _NO_EFFECT_ON_PIXELS = {"do_convert_rgb", "do_convert_annotations", "do_reduce_labels"}
 _HINT = "Let `calibprep match` find a recipe, or run the processor itself with --transform."
 
+_TIMM_FITS = {"center": "crop", "squash": "stretch", "border": "letterbox"}
+_TIMM_DEFAULTS = {"crop_pct": 0.875, "crop_mode": "center", "interpolation": "bicubic", **IMAGENET}
+
 
 def read(config: dict[str, Any]) -> tuple[Fields, list[Problem]]:
     given = {key: value for key, value in config.items() if value is not None}
@@ -74,9 +77,7 @@ def _class_name(given: dict[str, Any]) -> tuple[str, list[Problem]]:
     name = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", stated or "ViT")
     if name not in _CLASSES or (not stated and "crop_pct" in given):
         found = f"is for {stated}" if stated else "has crop_pct but names no processor class"
-        raise UsageError(
-            f"{found}; the classes that we can express are {', '.join(_CLASSES)}", _HINT
-        )
+        raise UsageError(f"{found}; a recipe can stand only for {', '.join(_CLASSES)}", _HINT)
     notes = []
     if not stated:
         notes.append("names no processor class, so it was read as ViT's")
@@ -121,3 +122,26 @@ def _sides(size: Any, number_is_short_side: bool) -> dict[str, int]:
     if isinstance(size, list):
         return dict(zip(("height", "width"), size, strict=True))
     return {key: side for key, side in size.items() if side is not None}
+
+
+def read_timm(config: dict[str, Any]) -> Fields:
+    config = {**_TIMM_DEFAULTS, **{key: value for key, value in config.items() if value}}
+    channels, height, width = config["input_size"]
+    fields = {
+        **TORCH_CROP,
+        "width": width,
+        "height": height,
+        "fit": _TIMM_FITS[one_of("crop_mode", config["crop_mode"], _TIMM_FITS)],
+        "crop_fraction": config["crop_pct"],
+        "filter": one_of("interpolation", config["interpolation"], _FILTERS.values()),
+        "draft": False,
+        "channels": "gray" if one_of("input_size[0]", str(channels), ("1", "3")) == "1" else "rgb",
+        "scale": 1 / 255,
+        "mean": config["mean"],
+        "std": config["std"],
+    }
+    if fields["fit"] == "letterbox" or width != height:
+        fields["rounding"] = "even-divided"
+    if fields["fit"] == "letterbox":
+        fields["fill"] = [round(255 * mean) for mean in config["mean"]]
+    return fields

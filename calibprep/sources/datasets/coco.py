@@ -17,11 +17,11 @@ from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
 from calibprep.problems.wording import counted, some
 from calibprep.sources.datasets.coco_file import (
     Annotation,
+    CocoImage,
     Dataset,
     Id,
-    Image,
-    Shape,
-    WholeShape,
+    PlacedAnnotation,
+    WholeAnnotation,
     class_names,
     from_objects,
     plain_id,
@@ -29,8 +29,8 @@ from calibprep.sources.datasets.coco_file import (
     read_labels,
 )
 from calibprep.sources.guessing.layout import mask_folders, split_kind
-from calibprep.sources.guessing.paths import locate
-from calibprep.sources.guessing.roots import likely_image_roots, split_of_annotations
+from calibprep.sources.guessing.paths import likely_image_roots, locate
+from calibprep.sources.guessing.roots import split_of_annotations
 from calibprep.sources.source import (
     AnnotatedObject,
     Box,
@@ -39,6 +39,7 @@ from calibprep.sources.source import (
     Source,
     Truth,
     bounds_of_polygon,
+    listed_twice,
     path_parts,
     unused_label,
 )
@@ -61,7 +62,13 @@ def open_coco(
     """`given` is a file or a `COCO` object's data. `images` is the root, if the user gave one."""
     file = given if isinstance(given, Path) else None
     label = file or "the COCO object"
-    detail = WholeShape if narrowing.wants_truth else Shape if narrowing.needs_boxes else Annotation
+    detail = (
+        WholeAnnotation
+        if narrowing.wants_truth
+        else PlacedAnnotation
+        if narrowing.needs_boxes
+        else Annotation
+    )
     dataset = read_dataset(tree, file, detail) if file else from_objects(given, label, detail)
     is_licensed = _license_filter(dataset.images, narrowing.licenses)
     declared = [_declared_path(image) for image in dataset.images]
@@ -88,10 +95,10 @@ def open_coco(
 
     def open_image(name: str) -> Opened:
         if absent.get(name):
-            message = f"could be any of {some(absent[name])}"
-            raise DataError("ambiguous-path", name, message, "Narrow the root with --images.")
+            message = f"fits several files equally well: {some(absent[name])}"
+            raise DataError("ambiguous-path", name, message, "Give its folder with --images.")
         if name in absent:
-            message = "is in the annotations, but not inside the image root"
+            message = "is in the annotations, but not in the folder of images"
             raise DataError("missing-file", name, message, "Fetch it, or check --images.")
         return root.open(name)
 
@@ -102,7 +109,7 @@ def open_coco(
     classes, labels, notes = read_labels(dataset, ids_of)
     notes += _other_split(file, found) if file and not images else []
     if twice := [name for name, ids in ids_of.items() if len(ids) > 1]:
-        notes.append(warning("repeated-entry", "", f"listed twice, used once: {some(twice)}"))
+        notes.append(listed_twice(twice))
     notes += [note for note in root.warnings if absent and note.code == "unreadable"]
     source = replace(
         root,
@@ -138,8 +145,8 @@ def confined_folder(tree: Tree, root: Path) -> Source:
 
     def open_inside(name: str) -> Opened:
         if not is_inside(name):
-            hint = "Give --images the folder that the links lead to, or use this one as the source."
-            raise DataError("outside-root", name, "is a link that leaves the image root", hint)
+            hint = "Give the links' target folder as --images, or this folder as the source."
+            raise DataError("outside-root", name, "is a link out of the image folder", hint)
         return source.open(name)
 
     return replace(
@@ -182,17 +189,17 @@ def _without_masks(root: Source, declared: list[str]) -> Source:
     return root.keeping(lambda name: name not in masks) if masks else root
 
 
-def _declared_path(image: Image) -> str:
+def _declared_path(image: CocoImage) -> str:
     return image.file_name or "/".join(path_parts(image.coco_url or "")[-2:])  # LVIS
 
 
-def _name_of_absent(path: str, image: Image) -> str:
+def _name_of_absent(path: str, image: CocoImage) -> str:
     """A name for the manifest, which holds no absolute paths."""
     parts = path_parts(path) or [f"image {image.id}"]
     return "/".join(parts[-1:] if path.startswith(("/", "\\")) or ":" in path else parts)
 
 
-def _declared_size(image: Image) -> tuple[int, int] | None:
+def _declared_size(image: CocoImage) -> tuple[int, int] | None:
     try:
         size = int(image.width), int(image.height)
     except (TypeError, ValueError):
@@ -200,7 +207,9 @@ def _declared_size(image: Image) -> tuple[int, int] | None:
     return size if min(size) > 0 else None
 
 
-def _license_filter(images: list[Image], licenses: Sequence[str]) -> Callable[[Image], bool]:
+def _license_filter(
+    images: list[CocoImage], licenses: Sequence[str]
+) -> Callable[[CocoImage], bool]:
     wanted = set(licenses)
     present = {str(image.license) for image in images if wanted and image.license is not None}
     if wanted and wanted.isdisjoint(present):
@@ -226,7 +235,7 @@ class _Annotations:
 
     def __init__(
         self,
-        dataset: Dataset[Shape],
+        dataset: Dataset[PlacedAnnotation],
         file: StrPath,
         ids_of: dict[str, list[Id]],
         sizes: dict[str, tuple[int, int]],
@@ -234,7 +243,7 @@ class _Annotations:
         self._file, self._ids_of, self._sizes = file, ids_of, sizes
         self._class_names = class_names(dataset)
         self._plain_id = cache(plain_id)
-        self._shapes_of: dict[Id, list[Shape]] = defaultdict(list)
+        self._shapes_of: dict[Id, list[PlacedAnnotation]] = defaultdict(list)
         for annotation in dataset.annotations or ():
             shapes = annotation.segments_info or [annotation]
             self._shapes_of[plain_id(annotation.image_id)] += shapes
@@ -266,7 +275,7 @@ class _Annotations:
         self._check_pixels()
         return Truth("coco", classes, objects=self._objects)
 
-    def _box(self, shape: Shape, name: str) -> Box:
+    def _box(self, shape: PlacedAnnotation, name: str) -> Box:
         _check_form(shape, name)
         bounds, frame = _bounds(shape, self._sizes.get(name))
         if corners := _rotated_corners(bounds, shape):
@@ -293,11 +302,11 @@ class _Annotations:
         ids = set(map(self._class_id, stated))
         return ids.pop() if len(ids) == 1 else None
 
-    def _shapes(self, name: str) -> Iterator[Shape]:
+    def _shapes(self, name: str) -> Iterator[PlacedAnnotation]:
         for image_id in dict.fromkeys(self._ids_of[name]):
             yield from self._shapes_of.get(image_id, ())
 
-    def _all_shapes(self) -> Iterator[Shape]:
+    def _all_shapes(self) -> Iterator[PlacedAnnotation]:
         for shapes in self._shapes_of.values():
             yield from shapes
 
@@ -323,11 +332,11 @@ class _Annotations:
             raise DataError("not-coco", self._file, message, hint)
 
 
-def _is_placed(shape: Shape) -> bool:
+def _is_placed(shape: PlacedAnnotation) -> bool:
     return shape.bbox is not None or bool(shape.segmentation)
 
 
-def _is_crowd(shape: Shape) -> bool:
+def _is_crowd(shape: PlacedAnnotation) -> bool:
     return shape.iscrowd in (1, "1", "true")
 
 
@@ -339,7 +348,7 @@ def _number(value: Any) -> float:
     return 0
 
 
-def _stated_numbers(shape: Shape) -> list[float]:
+def _stated_numbers(shape: PlacedAnnotation) -> list[float]:
     """Those of its box, or else of its first polygon."""
     numbers = shape.bbox or (shape.segmentation and msgspec.json.decode(shape.segmentation))
     if isinstance(shape.bbox, dict):  # such as Azure's topX, topY, bottomX and bottomY
@@ -349,7 +358,7 @@ def _stated_numbers(shape: Shape) -> list[float]:
     return list(map(_number, numbers[0] if isinstance(numbers[0], list) else numbers))
 
 
-def _check_form(shape: Shape, image: str) -> None:
+def _check_form(shape: PlacedAnnotation, image: str) -> None:
     """Rotated boxes differ in their units and pivots, and Detectron2 has modes with two corners."""
     if isinstance(shape.bbox, tuple) and len(shape.bbox) > 4:
         found = f"of {len(shape.bbox)} numbers"
@@ -363,7 +372,7 @@ def _check_form(shape: Shape, image: str) -> None:
     raise DataError("not-coco", image, message, "Convert the boxes to that form.")
 
 
-def _rotated_corners(bounds: _Bounds, shape: Shape) -> list[float] | None:
+def _rotated_corners(bounds: _Bounds, shape: PlacedAnnotation) -> list[float] | None:
     """CVAT writes a box as it was before it was turned about its centre, and the degrees."""
     attributes = shape.attributes if isinstance(shape.attributes, dict) else {}
     x, y, width, height = bounds
@@ -376,7 +385,7 @@ def _rotated_corners(bounds: _Bounds, shape: Shape) -> list[float] | None:
     return list(map(float, corners.flat))
 
 
-def _bounds(shape: Shape, frame: _Frame) -> tuple[_Bounds, _Frame]:
+def _bounds(shape: PlacedAnnotation, frame: _Frame) -> tuple[_Bounds, _Frame]:
     """What cannot be understood is an empty box, which is counted as skipped."""
     try:
         numbers: Any = shape.bbox
@@ -403,7 +412,7 @@ def _bounds_of_mask(outline: Any, frame: _Frame) -> tuple[Any, _Frame]:
     return mask.toBbox(mask.merge(mask.frPyObjects(outline, height, width))), frame
 
 
-def _parsed_mask(shape: Shape) -> Any:
+def _parsed_mask(shape: PlacedAnnotation) -> Any:
     """Polygons of three points or more, or compressed run lengths, or None."""
     stated = msgspec.json.decode(shape.segmentation) if shape.segmentation else None
     if not stated:
@@ -423,7 +432,7 @@ def _parsed_mask(shape: Shape) -> Any:
     return [points.ravel().tolist() for points in polygons]
 
 
-def _outline(shape: Shape) -> Any:
+def _outline(shape: PlacedAnnotation) -> Any:
     """Its mask, or else the corners of a rotated box. A malformed mask counts as none."""
     with suppress(*_MALFORMED):
         if outline := _parsed_mask(shape):
@@ -432,8 +441,8 @@ def _outline(shape: Shape) -> Any:
     return [corners] if corners else None
 
 
-def _keypoints(shape: Shape) -> list[float] | None:
-    if isinstance(shape, WholeShape) and shape.keypoints:
+def _keypoints(shape: PlacedAnnotation) -> list[float] | None:
+    if isinstance(shape, WholeAnnotation) and shape.keypoints:
         with suppress(*_MALFORMED):
             points = np.array(msgspec.json.decode(shape.keypoints), float).reshape(-1, 3)
             points[~np.isfinite(points).all(axis=1)] = 0  # not labelled

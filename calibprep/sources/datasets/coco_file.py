@@ -23,7 +23,7 @@ Id = int | float | str | None
 _ABSENT = msgspec.Raw()
 
 
-class Image(msgspec.Struct, gc=False):
+class CocoImage(msgspec.Struct, gc=False):
     id: Id = None
     file_name: str | None = None
     coco_url: str | None = None
@@ -42,12 +42,12 @@ class Annotation(msgspec.Struct, gc=False):
     segments_info: list[Segment] | None = None  # panoptic
 
 
-class Shape(msgspec.Struct, gc=False):
+class PlacedAnnotation(msgspec.Struct, gc=False):
     """An annotation with its place in the image, for when boxes are needed."""
 
     image_id: Id = None
     category_id: Id = None
-    segments_info: "list[Shape] | None" = None
+    segments_info: "list[PlacedAnnotation] | None" = None
     iscrowd: Any = None
     area: Any = None
     # Odd forms count as empty boxes. A tuple costs the garbage collector less than a list.
@@ -60,7 +60,7 @@ class Shape(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = _ABSENT  # not parsed, as it makes up most of a file
 
 
-class WholeShape(Shape, gc=False):
+class WholeAnnotation(PlacedAnnotation, gc=False):
     """For scoring a model. Its mask is kept too, and is parsed when its image is asked for."""
 
     keypoints: msgspec.Raw = _ABSENT
@@ -71,13 +71,13 @@ class Category(msgspec.Struct, gc=False):
     name: Id = None
 
 
-Entry = TypeVar("Entry")
-Detail = type[Annotation] | type[Shape]  # how much of each annotation is read
+AnyAnnotation = TypeVar("AnyAnnotation")
+Detail = type[Annotation] | type[PlacedAnnotation]  # how much of each annotation is read
 
 
-class Dataset(msgspec.Struct, Generic[Entry]):
-    images: list[Image]
-    annotations: list[Entry] | None = None
+class Dataset(msgspec.Struct, Generic[AnyAnnotation]):
+    images: list[CocoImage]
+    annotations: list[AnyAnnotation] | None = None
     categories: list[Category] | None = None
 
 
@@ -131,7 +131,7 @@ def _decode(text: Any, detail: Detail) -> Dataset[Any]:
         return dataset
     for annotation in dataset.annotations or ():
         for shape in (annotation, *(annotation.segments_info or ())):
-            if isinstance(shape, WholeShape):
+            if isinstance(shape, WholeAnnotation):
                 shape.segmentation = shape.segmentation.copy()
                 shape.keypoints = shape.keypoints.copy()
             else:  # a mask only stands in for a missing box
@@ -195,10 +195,14 @@ def read_labels(
     label_of = {category: name_of.get(id, str(id)) for category, id in plain_ids.items()}
     uses = Counter(plain_id(image.id) for image in dataset.images if image.id is not None)
     faults = [
-        ("duplicate-id", "image ids used twice", [id for id, count in uses.items() if count > 1]),
         (
             "duplicate-id",
-            "category ids used twice",
+            "these image ids are used twice",
+            [id for id, count in uses.items() if count > 1],
+        ),
+        (
+            "duplicate-id",
+            "these category ids are used twice",
             [id for id, count in listed.items() if count > 1],
         ),
         (
@@ -208,11 +212,11 @@ def read_labels(
         ),
         (
             "dangling-id",
-            "annotations name unlisted category ids",
+            "annotations name category ids that the file does not list",
             used - name_of.keys() if listed else (),
         ),
     ]
-    hint = "No image is lost by this, but --boxes, --category and --select balanced may be misled."
+    hint = "Every image is still used, but some may get the wrong classes or boxes."
     notes = [
         warning(code, "", f"{what}: {some(sorted(map(str, ids)))}", hint)
         for code, what, ids in faults

@@ -9,10 +9,9 @@ from pathlib import Path, PurePosixPath
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import some
 from calibprep.sources.datasets.lists import read_list
-from calibprep.sources.excluding import Exclusion
 from calibprep.sources.guessing import layout
 from calibprep.sources.guessing.masks import only_photos, with_mask_truth
-from calibprep.sources.source import Narrowing, Source, composed
+from calibprep.sources.source import Exclusion, Narrowing, Source, composed
 from calibprep.sources.storage.kinds import PASSED_OVER, Kind, passed_over
 from calibprep.sources.storage.tree import Listing, Tree, holds_our_set, images_in
 
@@ -92,9 +91,9 @@ def with_labels(
     """Classes from the folders' names; boxes, or classes that no folder gives, from label files."""
     if not narrowing.wants_truth and not narrowing.needs_classes:
         return source
-    from calibprep.sources.datasets.yolo import Labels
+    from calibprep.sources.datasets.yolo import LabelFiles
 
-    labels = Labels(tree, root)
+    labels = LabelFiles(tree, root)
     if narrowing.wants_truth:
         source = labels.with_truth(source, {})
         source = layout.with_folder_truth(source, every_name)
@@ -157,8 +156,10 @@ def _one_voc_split(
         message = "names none of the images in JPEGImages"
         if wanted:
             raise DataError("no-images", root / file, message, "Choose another --split, or none.")
-        return source.noting(warning("annotations-unused", file, f"{message}, so all are used"))
+        return source.noting(
+            warning("annotations-unused", file, f"{message}, so every image is used")
+        )
     if absent:
-        message = f"listed for {chosen}, but not among the images: {some(absent)}"
+        message = f"these images are listed for {chosen}, but were not found: {some(absent)}"
         remarks.append(warning("missing-file", "", message))
     return source.keeping(kept.__contains__).noting(*remarks)

@@ -1,4 +1,4 @@
-"""A text file whose lines each start with an image's path, which a label may follow."""
+"""Text lists: of images with perhaps a label behind each path, or of a model's classes."""
 
 import csv
 import os
@@ -7,19 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from calibprep.problems import DataError, Problem, StrPath, warning
+from calibprep.problems import DataError, StrPath
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import split_kind
-from calibprep.sources.guessing.paths import (
-    _folder_of,
-    find_listed,
-    has_its_folder,
-    without_dots,
-)
+from calibprep.sources.guessing.paths import IMAGE_SUFFIX, SEPARATOR, ListedPath, ListFinder
 from calibprep.sources.source import (
     IMAGE_SUFFIXES,
     ClassId,
@@ -27,24 +22,18 @@ from calibprep.sources.source import (
     Truth,
     class_number,
     composed,
+    listed_twice,
     path_parts,
     suffix_of,
     unused_label,
 )
-from calibprep.sources.storage.disk import DISK, is_denied, real_folders
-from calibprep.sources.storage.tree import Tree, source_in, text_in
+from calibprep.sources.storage.tree import DISK, Tree, real_folders, source_in, text_in
 from calibprep.system.files import MIB, Opened
 from calibprep.system.text import read_text, split_lines
 
 MAX_LIST_BYTES = 256 * MIB  # ImageNet's list has 50 MB
 _MAX_NAMES_BYTES = 16 * MIB
 _BLANKS = " \t\r\n\xa0\ufeff\u200b"
-_MOST_WORDS = 8  # in a path that has no suffix to show where it ends
-_USUAL_SUFFIXES = ".ppm .jpg .jpeg .png .bmp .tif .tiff .webp"
-_STEM_SUFFIXES = f"{_USUAL_SUFFIXES} {_USUAL_SUFFIXES.upper()}".split()
-_SEPARATOR = re.compile(r"[\s,;|]+")
-_IMAGE_SUFFIX = re.compile(rf"\.(?:{'|'.join(IMAGE_SUFFIXES)})(?=[\s,;|\"']|$)", re.IGNORECASE)
-
 _DELIMITERS = "\t,;|"
 # The headings of a column that holds labels, the surest first.
 _LABEL_WORDS = (
@@ -54,11 +43,6 @@ _LABEL_HEADING = re.compile(rf"({'|'.join(_LABEL_WORDS)})s?(id|idx|index|name)?"
 _BOX_NUMBERS = re.compile(r"[-+\d.eE]+([\s,;]+[-+\d.eE]+){3,}")
 _UNLABELLED = ("", "-1", "?", "NA", "N/A", "n/a", "NaN", "nan")
 _MOST_HEADER_ROWS = 20
-
-
-class _Line(NamedTuple):
-    path: str  # as written
-    file: str | None
 
 
 def read_list(path: Path, tree: Tree = DISK) -> list[str]:
@@ -87,26 +71,23 @@ def read_class_names(path: StrPath) -> list[str]:
 
 
 def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> tuple[Source, Path]:
-    """The source and its root. Lines start from `roots`, the list's or the working folder."""
-    bases = [*map(os.path.abspath, roots), os.path.dirname(os.path.abspath(path))]
-    with suppress(FileNotFoundError):  # the working folder may have been deleted
-        bases.append(os.getcwd())
-    bases = list(dict.fromkeys(bases))
+    """Gives the source, and the folder that its names start from."""
+    finder = ListFinder(tree, path, roots)
     texts = read_list(path, tree)
-    lines = [_understood(text, bases, tree) for text in texts]
+    lines = [finder.find(text) for text in texts]
     if 2 * _count_found(lines) < len(lines):
-        by_column = [_understood(_from_image_column(text), bases, tree) for text in texts]
+        by_column = [finder.find(_from_image_column(text)) for text in texts]
         lines = max(lines, by_column, key=_count_found)
     rows = list(zip(texts, lines, strict=True)) if wants_truth else []
     lines = [line for line in lines if line.file or not _is_remark(line.path)]
     files = [line.file for line in lines if line.file]
     if not files:
-        likeliest = sorted(lines[:100], key=lambda line: not _IMAGE_SUFFIX.search(line.path))
+        likeliest = sorted(lines[:100], key=lambda line: not IMAGE_SUFFIX.search(line.path))
         example = f", such as {likeliest[0].path[:200]!r}" if lines else ""
-        hint = "A line starts with a path: absolute, from the list's folder, or from --images."
+        hint = "Start each line with a path: absolute, or from the list's folder or --images."
         raise DataError("no-images", path, f"names no file that exists{example}", hint)
     top = os.path.commonpath({os.path.dirname(file) for file in files})
-    root = os.path.join(bases[0] if Path(top).is_relative_to(bases[0]) else top, "")
+    root = os.path.join(finder.bases[0] if Path(top).is_relative_to(finder.bases[0]) else top, "")
 
     def name_of(file: str) -> str:
         return file[len(root) :].replace(os.sep, "/")
@@ -121,8 +102,8 @@ def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> t
 
     def open_file(name: str) -> Opened:
         if name in absent:
-            message = "is in the list, but not found"
-            raise DataError("missing-file", name, message, "Check the line.")
+            message = "is in the list, but was not found"
+            raise DataError("missing-file", name, message, "Correct that line of the list.")
         return present.open(name)
 
     source = replace(
@@ -138,67 +119,33 @@ def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> t
         except DataError as cause:
             source = source.noting(replace(cause.problem, file=path.name, severity="warning"))
     if repeated := [name for name, count in uses.items() if count > 1]:
-        message = f"listed twice, used once: {some(repeated)}"
-        source = source.noting(warning("repeated-entry", "", message))
-    return source.noting(*_replaced(lines, bases, tree, path)), Path(root)
+        source = source.noting(listed_twice(repeated))
+    return source.noting(*finder.remarks(lines)), Path(root)
 
 
-def _count_found(lines: list[_Line]) -> int:
+def _count_found(lines: list[ListedPath]) -> int:
     return sum(line.file is not None for line in lines)
-
-
-def _replaced(lines: list[_Line], bases: list[str], tree: Tree, path: Path) -> list[Problem]:
-    """A word about a line that was found only by its ending."""
-    one_a_folder = {_folder_of(text): (text, file) for text, file in lines if file}
-    for text, file in one_a_folder.values():
-        stated = "/".join(path_parts(text.strip("\"'"))[:-1])
-        is_as_stated = composed(_folder_of(file)).endswith(composed(stated))
-        if not is_as_stated and not has_its_folder(text.strip("\"'"), bases, tree):
-            used = Path(os.path.relpath(_folder_of(file), os.path.abspath(path.parent))).as_posix()
-            message = f"names the folder {stated!r}; seen from the list, {used!r} is used for it"
-            hint = "If those are other images, correct the list's paths."
-            return [warning("path-replaced", path.name, message, hint)]
-    return []
-
-
-def _understood(line: str, bases: list[str], tree: Tree) -> _Line:
-    """The path is the start of the line that names a file. Anything may follow it."""
-    ends = [found.end() for found in islice(_IMAGE_SUFFIX.finditer(line), _MOST_WORDS)]
-    if ends:
-        starts, longer = [line[: ends[0]]], [line[:end] for end in [*ends[1:], len(line)]]
-    else:
-        gaps = [found.start() for found in islice(_SEPARATOR.finditer(line), _MOST_WORDS)]
-        starts, longer = [line, *(line[:end] for end in reversed(gaps) if end)], []
-    for start in starts:
-        if file := find_listed(start, bases, _STEM_SUFFIXES, tree):
-            return _Line(start, file)
-    # A longer start counts only as it is written: its ending may be a second path, to a mask.
-    for start in [*starts[:1], *longer]:
-        for file in (os.path.join(base, start) for base in bases):
-            if tree.is_file(file) or (tree.is_local and is_denied(file)):
-                return _Line(start, without_dots(file))
-    return _Line(starts[0].strip("\"'"), None)
 
 
 def _from_image_column(line: str) -> str:
     """For a table whose first column is something else, such as a row's number."""
-    found = _IMAGE_SUFFIX.search(line)
+    found = IMAGE_SUFFIX.search(line)
     return re.split(r"[,;\t|]|^\d+ ", line[: found.end()])[-1].strip() if found else line
 
 
 def _is_remark(text: str) -> bool:
     """A comment, or a spreadsheet's empty row."""
-    return text.startswith("#") or not _SEPARATOR.sub("", text).strip('"')
+    return text.startswith("#") or not SEPARATOR.sub("", text).strip('"')
 
 
-def _below_header(lines: list[_Line]) -> list[_Line]:
+def _below_header(lines: list[ListedPath]) -> list[ListedPath]:
     """The first lines are a header if they name no file, and look unlike the lines that do."""
     first_path = next(line.path for line in lines if line.file)
 
-    def is_header(line: _Line) -> bool:
-        if line.file or _IMAGE_SUFFIX.search(line.path):
+    def is_header(line: ListedPath) -> bool:
+        if line.file or IMAGE_SUFFIX.search(line.path):
             return False
-        if _IMAGE_SUFFIX.search(first_path):
+        if IMAGE_SUFFIX.search(first_path):
             return True
         telling = r"[\d/\\]"
         return bool(re.search(telling, first_path)) and not re.search(telling, line.path)
@@ -214,7 +161,8 @@ class _Row(NamedTuple):
 
 def _truth_in(rows: list[_Row]) -> Truth | None:
     """Labels stay text. Raises if something follows the paths that cannot serve as labels."""
-    label_in = _label_reader(rows)
+    header = _header(rows)
+    label_in = _label_reader(rows, *header) if header else _behind_path
     stated: dict[str, set[str]] = defaultdict(set)
     for row in rows:
         if row.name:
@@ -222,7 +170,7 @@ def _truth_in(rows: list[_Row]) -> Truth | None:
     # An image that is listed with several labels has no one right answer.
     label_of = {name: min(labels) for name, labels in stated.items() if len(labels) == 1}
     texts = sorted(set(label_of.values()), key=lambda text: (class_number(text) or 0, text))
-    if not any(stated.values()):
+    if not header and not any(stated.values()):
         return None
     if 2 * len(label_of) < len(stated):
         raise _no_labels("gives most photos no label, or several")
@@ -240,11 +188,10 @@ def _no_labels(found: str) -> DataError:
     return DataError("annotations-unused", "", f"{found}, so no labels are read from it", hint)
 
 
-def _label_reader(rows: list[_Row]) -> Callable[[_Row], str]:
+def _label_reader(
+    rows: list[_Row], delimiter: str, headings: dict[int, str]
+) -> Callable[[_Row], str]:
     """In a table with headings, only they say which column holds labels."""
-    if not (header := _header(rows)):
-        return _behind_path
-    delimiter, headings = header
 
     def cells_of(row: _Row) -> dict[int, str]:
         return dict(enumerate(_cells(row.text, delimiter)))
@@ -257,16 +204,16 @@ def _label_reader(rows: list[_Row]) -> Callable[[_Row], str]:
     if ranked:
         column = min(ranked)[1]
         return lambda row: cells_of(row).get(column, "")
-    values = {cells_of(row).get(place) for row in rows if row.name for place in headings}
-    if len(headings) < 2 or not values <= {"0", "1", "0.0", "1.0"}:
-        raise _no_labels(f"has only the headings {some(headings.values())} beside its paths")
 
     def marked_class(row: _Row) -> str:
         """Roboflow and Kaggle write a column of 0 and 1 for each class."""
         cells = cells_of(row)
-        marked = [heading for place, heading in headings.items() if float(cells[place])]
-        return marked[0] if len(marked) == 1 else ""
+        marks = {heading: class_number(cells.get(at, "")) for at, heading in headings.items()}
+        marked = [heading for heading, mark in marks.items() if mark != 0]
+        return marked[0] if len(marked) == 1 and marks[marked[0]] == 1 else ""
 
+    if len(headings) < 2 or not any(marked_class(row) for row in rows if row.name):
+        raise _no_labels(f"has no label among its columns {some(headings.values())}")
     return marked_class
 
 
@@ -280,7 +227,7 @@ def _header(rows: list[_Row]) -> tuple[str, dict[int, str]] | None:
         for row in reversed(above):
             headings = _cells(row.text, delimiter)
             heading = headings[of_path] if of_path < len(headings) else ""
-            is_missing_photo = _IMAGE_SUFFIX.search(heading) or re.search(r"\d", heading)
+            is_missing_photo = IMAGE_SUFFIX.search(heading) or re.search(r"\d", heading)
             others = {at: text for at, text in enumerate(headings) if text and at != of_path}
             if heading and others and not is_missing_photo:
                 return delimiter, others
@@ -290,7 +237,7 @@ def _header(rows: list[_Row]) -> tuple[str, dict[int, str]] | None:
 def _bare_path(row: _Row) -> str:
     """A path without a suffix was found with whatever number followed it."""
     start, stem, _ = row.path.partition(PurePosixPath(row.name or "").stem)
-    return (row.path if _IMAGE_SUFFIX.search(row.path) else start + stem).strip("\"'")
+    return (row.path if IMAGE_SUFFIX.search(row.path) else start + stem).strip("\"'")
 
 
 def _behind_path(row: _Row) -> str:

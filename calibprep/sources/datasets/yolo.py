@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import some
-from calibprep.sources.combined import combine
 from calibprep.sources.datasets.lists import open_list
 from calibprep.sources.guessing import layout
 from calibprep.sources.guessing.layout import choose_split, split_kind
 from calibprep.sources.guessing.masks import without_mask_folders
-from calibprep.sources.guessing.paths import PathFinder
+from calibprep.sources.guessing.paths import YamlFinder
 from calibprep.sources.guessing.yolo_lines import LineForm, form_of
 from calibprep.sources.source import (
     AnnotatedObject,
@@ -27,12 +26,12 @@ from calibprep.sources.source import (
     Source,
     Truth,
     class_number,
+    combine,
     composed,
     path_parts,
 )
-from calibprep.sources.storage.disk import check_allowed
 from calibprep.sources.storage.kinds import passed_over
-from calibprep.sources.storage.tree import Tree, images_in, text_in
+from calibprep.sources.storage.tree import Tree, check_allowed, images_in, text_in
 from calibprep.system.files import MIB
 from calibprep.system.text import split_lines
 from calibprep.system.yaml_text import parse_yaml
@@ -57,17 +56,17 @@ def open_yolo(tree: Tree, path: Path, narrowing: Narrowing) -> Source:
     }
     if not splits:
         hint = "A YOLO data.yaml gives a folder or a list for train, val or test."
-        raise DataError("bad-yaml", path, "names no split", hint)
+        raise DataError("bad-yaml", path, "names no split of images", hint)
     stated_root = config.get("path", "")
     stated_root = "" if stated_root in _NOTHING else _path_text(stated_root, path)
-    finder = PathFinder(tree, path, stated_root, narrowing.images)
+    finder = YamlFinder(tree, path, stated_root, narrowing.images)
     places, notes = _choose(finder, splits, narrowing.split)
     names = _darknet_names(finder, config) if is_darknet else _class_names(config)
     form = _stated_form(config, path)
     parts = [(place.name, _open_split(finder, place, names, narrowing, form)) for place in places]
     source = combine(parts)
     if not source.names:
-        message = f"holds no images, though {path.name} names it"
+        message = f"holds no images, but {path.name} names it as a split"
         raise DataError("no-images", places[0], message, "Choose another --split.")
     source.warnings[:0] = notes
     return source
@@ -83,7 +82,7 @@ def _stated_form(config: dict[str, Any], path: Path) -> LineForm | None:
 
 
 def _choose(
-    finder: PathFinder, splits: dict[str, list[str]], wanted: str | None
+    finder: YamlFinder, splits: dict[str, list[str]], wanted: str | None
 ) -> tuple[list[Path], list[Problem]]:
     """The places of the split to use. Unless one was asked for, an absent one gives way."""
     found = {entry: finder.find(entry) for entries in splits.values() for entry in entries}
@@ -107,7 +106,7 @@ def _choose(
         message, hint = f"{message}; {chosen} is used", "Choose another with --split NAME."
         notes = [warning("split-chosen", finder.file.name, message, hint)]
     places = {entry: place for entry in splits[chosen] if (place := found[entry])}
-    notes += [note for entry, place in places.items() for note in finder.remark(entry, place)]
+    notes += [note for entry, place in places.items() for note in finder.remarks(entry, place)]
     return list(places.values()), notes
 
 
@@ -122,7 +121,7 @@ def _fits_better(one: str, other: str, place: Path) -> bool:
 
 
 def _open_split(
-    finder: PathFinder,
+    finder: YamlFinder,
     place: Path,
     names: dict[str, str],
     narrowing: Narrowing,
@@ -135,7 +134,7 @@ def _open_split(
         source = source.noting(*passed_over(listing.files, "video", "unread"))
     else:
         source, root = open_list(tree, place, [place.parent, *finder.bases], narrowing.wants_truth)
-    labels = Labels(tree, root, form)
+    labels = LabelFiles(tree, root, form)
     if narrowing.wants_truth:
         source = labels.with_truth(source, names)
         source = layout.with_folder_truth(source, source.names, list(names.values()))
@@ -188,7 +187,7 @@ def _class_names(config: dict[str, Any]) -> dict[str, str]:
     return {str(number): composed(name) for number, name in pairs if isinstance(name, str)}
 
 
-def _darknet_names(finder: PathFinder, config: dict[str, Any]) -> dict[str, str]:
+def _darknet_names(finder: YamlFinder, config: dict[str, Any]) -> dict[str, str]:
     """Without its names file, classes go by their numbers."""
     names = []
     file = finder.find(config.get("names", "").replace("\\", "/"))
@@ -202,7 +201,7 @@ class _Line(NamedTuple):
     numbers: list[float]
 
 
-class Labels:
+class LabelFiles:
     """The label files of the images below `root`. `form` is what a data.yaml says of them."""
 
     def __init__(self, tree: Tree, root: Path, form: LineForm | None = None) -> None:
@@ -254,7 +253,8 @@ class Labels:
             for line in self._lines(name):
                 if (id := class_number(line.id)) is None or id not in classes:
                     message = f"has the class {line.id!r}, expected one from 0 to {max(classes)}"
-                    raise DataError("bad-label", self.file_of(name) or name, message, "Correct it.")
+                    hint = "Correct the label, or the names in the data.yaml."
+                    raise DataError("bad-label", self.file_of(name) or name, message, hint)
                 found.append(_object(line, form, class_names, id))
             return found
 

@@ -15,16 +15,19 @@ from functools import cache, lru_cache, partial
 from itertools import chain, groupby, permutations
 from pathlib import Path
 from posixpath import basename, dirname, splitext
+from typing import NamedTuple
 
-from calibprep.decoding import read_index_mask
+import numpy as np
+
+from calibprep.decoding import open_picture, read_index_mask
+from calibprep.decoding.picture import Settings
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import is_image_folder, is_only_for_masks, mask_folders
-from calibprep.sources.guessing.looks import is_marked_copy, look_at
 from calibprep.sources.source import Source, Truth
 from calibprep.system.arrays import Array
-from calibprep.system.files import Opened
+from calibprep.system.files import MIB, Opened
 from calibprep.system.shell import shell_word
 
 _LABELS = (
@@ -43,6 +46,13 @@ _SEPARATORS = tuple("-_. ")
 _FEW = 3
 _MOST_OPENED = 48  # by each search, as thousands would take minutes
 
+_THUMBNAIL_SIDE = 64  # and the number of rows that are read
+_LARGEST_FILE = 64 * MIB
+_MOST_PIXELS = 25_000_000
+_FLAT_SHARE = 0.75
+_FEW_COLOURS = 8
+_MOST_COLOURS = 256
+
 
 def only_photos(source: Source, root: Path) -> tuple[Source, set[str]]:
     """Leaves the masks out. Also gives their names, with those that are judged when opened."""
@@ -51,7 +61,7 @@ def only_photos(source: Source, root: Path) -> tuple[Source, set[str]]:
     source = _without(source, masks)
 
     pattern_of = _telling_patterns(source.names)
-    proof = _Proof(source, pattern_of)
+    proof = _MaskProof(source, pattern_of)
     first = _spread(proof.paired, _MOST_OPENED)
     proof.prefetch(first)
     proven = set(filter(proof.is_mask, first))
@@ -154,7 +164,7 @@ def _borne_out(folders: dict[str, list[str]], source: Source) -> dict[str, list[
     return {f: folders[f] for f in folders if is_only_for_masks(f) or all(map(agrees, samples[f]))}
 
 
-class _Proof:
+class _MaskProof:
     """Of one file at a time. `paired` are those whose name and stem are proof already."""
 
     def __init__(self, source: Source, pattern_of: dict[str, str]) -> None:
@@ -274,7 +284,7 @@ def _repeating(source: Source, names: list[str]) -> list[str]:
         look, photo = look_of(name), look_of(other)
         if not look or not photo or photo.is_plain or look.size != photo.size:
             return False
-        return look.is_plain or (_rank(other) < _rank(name) and is_marked_copy(look, photo))
+        return look.is_plain or (_rank(other) < _rank(name) and _is_marked_copy(look, photo))
 
     def is_made(name: str, twins: list[str]) -> bool:
         return any(is_made_from(name, twin) for twin in _nearest(name, twins))
@@ -307,7 +317,7 @@ def _noting_masks(source: Source, patterns: Collection[str]) -> Source:
 
 
 def _noting_doubts(source: Source, patterns: list[str]) -> Source:
-    message = f"used as photos, but may be masks, depth maps or copies: {some(patterns)}"
+    message = f"these are used as photos, but may be masks, depth maps or copies: {some(patterns)}"
     hint = f"If so, add {' '.join(f'--exclude {shell_word(each)}' for each in patterns)}."
     return source.noting(warning("maybe-masks", "", message, hint)) if patterns else source
 
@@ -328,3 +338,66 @@ def _without(source: Source, masks: set[str]) -> Source:
 def _fetch(source: Source, names: Iterable[str]) -> None:
     if source.prefetch:
         source.prefetch(list(names))
+
+
+class _Appearance(NamedTuple):
+    size: tuple[int, int]
+    is_label_map: bool
+    is_plain: bool  # that, or depth, or a map after JPEG compression, but some photos too
+    thumbnail: Array
+
+
+def look_at(source: Source, name: str) -> _Appearance | None:
+    """None for a file that cannot be decoded. That is reported if the file is chosen."""
+    from PIL import Image
+
+    try:
+        stream, size = source.open(name)
+        with stream:
+            data = stream.read(size) if size <= _LARGEST_FILE else b""
+        # Any range will do for float samples, as they are only told from 8-bit ones.
+        picture = open_picture(data, Settings(source_range=(0, 65535)), _MOST_PIXELS)
+        pixels = picture.pixels(cover=(4 * _THUMBNAIL_SIDE, 4 * _THUMBNAIL_SIDE))
+    except (DataError, OSError):
+        return None
+    rows = pixels[:: max(1, len(pixels) // _THUMBNAIL_SIDE)].astype(np.int32)
+    is_deep = picture.is_deep and not np.ptp(rows, axis=2).any()
+    # JPEG cannot keep labels, and 8 bits of a deep picture look flat whatever it shows.
+    is_label_map = picture.kind != "JPEG" and not picture.is_deep and _is_label_map(rows)
+    is_plain = is_label_map or is_deep or _is_nearly_flat(rows)
+    thumbnail = np.asarray(
+        Image.fromarray(pixels).resize((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BOX)
+    )
+    return _Appearance(picture.upright_size, is_label_map, is_plain, thumbnail.astype(np.int16))
+
+
+def _is_marked_copy(look: _Appearance, photo: _Appearance) -> bool:
+    """The same detail nearly everywhere, but no mere duplicate: it is drawn on, or tinted."""
+    slopes, others = (np.diff(each.thumbnail.sum(axis=2)) for each in (look, photo))
+    has_detail = np.abs(others) > 6
+    if has_detail.mean() < 0.25 or np.abs(look.thumbnail - photo.thumbnail).max() < 40:
+        return False
+    return bool((slopes * others > 0)[has_detail].mean() >= 0.85)
+
+
+def _is_label_map(rows: Array) -> bool:
+    """Flat areas of a few colours. A photo's background may be flat, but its subject is not."""
+    colours = _packed(rows)
+    values, counts = np.unique(colours, return_counts=True)
+    is_flat = np.diff(colours, append=colours[:, -1:]) == 0
+    if is_flat.mean() < _FLAT_SHARE or len(values) > _MOST_COLOURS:
+        return False
+    is_subject = colours != values[counts.argmax()]
+    return len(values) <= _FEW_COLOURS or bool(is_flat[is_subject].mean() >= _FLAT_SHARE)
+
+
+def _is_nearly_flat(rows: Array) -> bool:
+    steps = np.abs(np.diff(rows, axis=1, append=rows[:, -1:])).max(axis=2)
+    counts = np.unique(_packed((rows + 16) // 32), return_counts=True)[1]
+    return bool((steps <= 2).mean() >= 0.4 and np.sort(counts)[-6:].sum() >= 0.8 * counts.sum())
+
+
+def _packed(pixels: Array) -> Array:
+    """One number for each colour."""
+    colours: Array = pixels @ [1 << 16, 1 << 8, 1]
+    return colours

@@ -1,4 +1,4 @@
-"""Recognises a data set's root by the annotation files in it, and finds their images' folder."""
+"""Recognises a data set's root by the annotation files in it."""
 
 import os
 import posixpath
@@ -9,7 +9,7 @@ from pathlib import Path
 from calibprep.problems import Problem, warning
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import choose_split, split_kind
-from calibprep.sources.source import Narrowing, is_hidden, path_parts
+from calibprep.sources.source import Narrowing, is_hidden
 from calibprep.sources.storage.tree import Listing, Tree, head_of
 
 YAML_NAMES = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
@@ -61,7 +61,7 @@ def _find_coco(tree: Tree, root: Path, split: str | None) -> tuple[Path | None, 
     used, *others = by_split[chosen]
     # A split's captions and keypoints are of the same images. Other files may list others.
     if unused := [file.name for file in others if not _KINDS.fullmatch(file.stem)]:
-        message = f"{used.name} says which images are used, and not {some(unused)}"
+        message = f"the images of {used.name} are used, and not those of {some(unused)}"
         hint = "To choose, give one or several of these files as the source."
         notes.append(warning("annotations-unused", "", message, hint))
     return used, notes
@@ -105,25 +105,3 @@ def _looks_like_coco(tree: Tree, file: Path) -> bool:
         return b'"file_name"' in text or b'"coco_url"' in text
     # In a large file, the annotations may come before the images.
     return len(head) == _HEAD_BYTES and b'"annotations"' in text and b'"image_id"' in text
-
-
-def likely_image_roots(tree: Tree, file: Path, first_path: str) -> list[Path]:
-    """The folders in which a COCO file's paths may start, the likeliest first."""
-    folder = Path(os.path.abspath(file)).parent
-    top = folder.parent if folder.name.lower() == "annotations" else folder
-    split = split_of_annotations(file)
-    # A split's own folder comes first: other splits can hold other images under the same names.
-    roots = [*_split_folders(tree, top, split), *_split_folders(tree, top / "images", split)]
-    roots += [top / "images", top / "data", top]
-    if len(parts := path_parts(first_path)) > 1:
-        roots.sort(key=lambda root: not tree.is_file(root.joinpath(*parts)))
-    return list(filter(tree.is_folder, roots))
-
-
-def _split_folders(tree: Tree, parent: Path, split: str) -> list[Path]:
-    """For val.json, the folder may be called valid or val2017."""
-    kind = split_kind(split)
-    if not kind or tree.is_folder(parent / split):
-        return [parent / split]
-    alike = [name for name in tree.entries(parent) if split_kind(name) == kind]
-    return [parent / alike[0]] if len(alike) == 1 else []

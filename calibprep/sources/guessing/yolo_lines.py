@@ -100,7 +100,7 @@ def _are_poses(lines: list[list[float]]) -> tuple[bool, list[Problem]]:
     if is_rotated_box or not any(_mostly(_points_in_box(size), judged) for size in (2, 3)):
         return False, []
     message = "the long lines of the label files were read as boxes with poses, not as polygons"
-    hint = "A data.yaml with `kpt_shape` settles it."
+    hint = "If they are poses, state `kpt_shape` in a data.yaml to remove this warning."
     return True, [warning("labels-guessed", "", message, hint)]
 
 

@@ -52,6 +52,16 @@ def open_zip_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Opened
         raise OSError(str(cause)) from cause
 
 
+def data_start(archive: IO[bytes], member: zipfile.ZipInfo) -> int:
+    """Gives the place of a zip member's bytes, which only its own header can tell."""
+    archive.seek(member.header_offset)
+    header = archive.read(_LOCAL_HEADER.size).ljust(_LOCAL_HEADER.size)
+    mark, name_size, extra_size = _LOCAL_HEADER.unpack(header)
+    if mark != b"PK\3\4":
+        raise OSError("its header in the archive is damaged")
+    return int(member.header_offset + _LOCAL_HEADER.size + name_size + extra_size)
+
+
 def _open_zip(root: str, window: Window, size: int) -> Packed:
     with zipfile.ZipFile(window(0, size)[0]) as archive:
         listed = [(_clean(_zip_name(m)), m) for m in archive.infolist() if not m.is_dir()]
@@ -60,11 +70,7 @@ def _open_zip(root: str, window: Window, size: int) -> Packed:
     def open_member(name: str) -> Opened:
         member = members[name]
         _check_method(member)
-        header = window(member.header_offset, _LOCAL_HEADER.size)[0].read()
-        mark, name_size, extra_size = _LOCAL_HEADER.unpack(header.ljust(_LOCAL_HEADER.size))
-        if mark != b"PK\3\4":
-            raise OSError("its header in the archive is damaged")
-        start = member.header_offset + _LOCAL_HEADER.size + name_size + extra_size
+        start = data_start(window(0, size)[0], member)
         packed: Any = window(start, member.compress_size)[0]
         return cast(IO[bytes], _ZipMember(packed, "r", member)), member.file_size
 
@@ -167,11 +173,11 @@ def _with_links(
 
     notes = []
     if repeated := sorted(name for name, count in Counter(listed).items() if count > 1):
-        message = f"in the archive twice, and the last is used: {some(repeated)}"
+        message = f"these files are in the archive twice, and the last is used: {some(repeated)}"
         notes.append(warning("repeated-entry", "", message))
     if lost:
         message = f"links that lead out of the archive are not followed: {some(sorted(lost))}"
-        notes.append(warning("passed-over", "", message, "Pack the files themselves: tar -h."))
+        notes.append(warning("passed-over", "", message, "Pack them again with `tar -h`."))
     return Packed(root, every_kind, open_name, prefetch if prefetch_members else None, notes)
 
 

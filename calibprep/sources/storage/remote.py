@@ -57,7 +57,9 @@ def open_remote(url: str) -> Packed:
         except MemoryError:
             raise
         except Exception as cause:  # each back end has its own kinds
-            raise OSError(f"the server's answer was {type(cause).__name__}") from cause
+            raise OSError(
+                f"the request to the server failed with {type(cause).__name__}"
+            ) from cause
 
     return Packed(local_name(url), kinds, open_name, is_forkable=False)
 

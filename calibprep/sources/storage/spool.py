@@ -60,7 +60,9 @@ class Spool:
             for _, stream in self._scan({name}):
                 data = stream.read()
                 return io.BytesIO(data), len(data)
-        raise DataError("damaged", name, "cannot be read from its file", "Fetch it again.")
+        raise DataError(
+            "damaged", name, "cannot be read from its archive or video", "Fetch that file again."
+        )
 
 
 @contextmanager
