@@ -44,9 +44,8 @@ def _how_to_cut(graph: Graph, plugins: list[Node], model: str) -> str:
     cut_off = [node for node in graph.nodes if not beyond.isdisjoint(node.output)]
     if any(layer.output[0] in beyond for layer in graph.layers):
         return (
-            "Layers follow that operator, so it cannot be cut off. Export the model with ONNX's "
-            "own operators, or calibrate on the board with "
-            "`calibprep.feeders.tensorrt_calibrator`."
+            "Layers follow it, so the operator cannot be cut off. Export the model with ONNX's own "
+            "operators, or calibrate on the board with `calibprep.feeders.tensorrt_calibrator`."
         )
     needed = dict.fromkeys([*(n for node in cut_off for n in names_read(node)), *graph.outputs])
     ends = [n for n in needed if n in graph.varying and n not in beyond and n not in graph.inputs]

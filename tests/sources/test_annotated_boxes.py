@@ -12,6 +12,7 @@ import pytest
 from drawing import codes, picture, save, write_photos
 
 import calibprep as cp
+from calibprep.problems import UsageError
 from calibprep.sources import Narrowing, open_sources
 
 
@@ -163,7 +164,7 @@ def test_force_spares_a_set_that_the_source_links_into(photos, source):
     Path("in").mkdir()
     Path("in/a.ppm").symlink_to("../set/000005.ppm")
     Path("list.txt").write_text("in/a.ppm")
-    with pytest.raises(cp.CalibprepError, match="holds the source"):
+    with pytest.raises(UsageError):
         cp.build(source, "set", recipe, force=True)
     assert Path("in/a.ppm").exists()
 

@@ -158,7 +158,7 @@ def test_what_a_yaml_split_passes_over_is_named():
     write("d/data.yaml", "val: valid\ntest: valid/labels")
     result = build("d")
     assert result.count == 3 and "masks-ignored" in codes(result.warnings)
-    with pytest.raises(cp.CalibprepError, match=r"labels: holds no images, though data\.yaml"):
+    with pytest.raises(cp.CalibprepError, match=r"labels: holds no images.*data\.yaml"):
         build("d", split="test")
 
 
@@ -368,4 +368,5 @@ def test_a_second_coco_file_is_not_passed_over_in_silence():
     write_photos("d", 2)
     coco_of("d/day.json", ["000.jpg"])
     coco_of("d/night.json", ["001.jpg"])
-    assert "day.json says which images are used, and not night.json" in said(build("d"))
+    [note] = build("d").warnings
+    assert note.code == "annotations-unused" and "night.json" in note.message

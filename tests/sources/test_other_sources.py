@@ -14,6 +14,7 @@ from drawing import codes, contents, picture, save, sources_of, write_photos
 from saving import every_saved_form
 
 import calibprep as cp
+from calibprep.problems import UsageError
 from calibprep.sources import Narrowing, open_sources
 
 SMALL = cp.Recipe(width=8, height=8)
@@ -208,8 +209,9 @@ def test_a_list_never_takes_a_namesake():
 def test_a_list_of_a_sets_files_cannot_replace_that_set(photos):
     cp.build(photos, "set", SMALL)
     Path("l.txt").write_text("set/000002.ppm")
-    with pytest.raises(cp.CalibprepError, match="holds the source"):
+    with pytest.raises(UsageError):
         cp.build("l.txt", "set", SMALL, force=True)
+    assert Path("set/000002.ppm").exists()
 
 
 def test_a_damaged_member_that_is_no_image_does_not_matter(photos):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,9 @@ def labelled(given, size=(40, 30), **options):
     source = open_sources(given, Narrowing(wants_truth=True, **options))
     with source.resources:
         origins = [Origin(at, name, size=size) for at, name in enumerate(sorted(source.names))]
-        return with_own_labels(Batches(origins, 1, dict, problems=source.warnings), source)
+        unused = dict.fromkeys(field.name for field in fields(Batches))
+        used = {"origins": origins, "problems": source.warnings, "notes": []}
+        return with_own_labels(Batches(**unused | used), source)
 
 
 def photo(path, orientation=1):
