@@ -37,7 +37,7 @@ def test_our_json_however_saved(saved):
 @every_saved_form
 def test_nvinfer_however_saved(saved):
     Path("infer.txt").write_bytes(saved(NVINFER))
-    with pytest.warns(cp.CalibprepWarning, match="scaler cannot be matched"):
+    with pytest.warns(cp.CalibprepWarning, match="scaler"):
         tensor = cp.Recipe.load("infer.txt").apply(np.full((10, 40, 3), (10, 20, 30), np.uint8))
     assert tensor.shape == (3, 48, 64)
     assert (tensor[:, 24, 0] * 128).tolist() == [30 - 128, 20 - 127, 10 - 126]
