@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from calibprep.building.from_samples import convert
     from calibprep.checking import report, validate
     from calibprep.comparison import compare
+    from calibprep.matching import match
     from calibprep.quantization.quantizing import quantize
     from calibprep.recipes.geometry import Placement
     from calibprep.recipes.recipe import Recipe
@@ -31,6 +32,7 @@ __all__ = [
     "calibrate",
     "compare",
     "convert",
+    "match",
     "quantize",
     "report",
     "validate",
@@ -46,6 +48,7 @@ _HOMES = {
     "calibrate": "tensorrt.calibrating",
     "compare": "comparison",
     "convert": "building.from_samples",
+    "match": "matching",
     "quantize": "quantization.quantizing",
     "report": "checking",
     "validate": "checking",

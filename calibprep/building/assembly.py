@@ -22,7 +22,7 @@ from calibprep.sets.writing import Writer, Written, file_shape
 from calibprep.system.arrays import Array, Sample, Shape
 from calibprep.system.workers import Workers
 from calibprep.targets import lists, rules
-from calibprep.targets.storage import Column, archive_for, columns_for
+from calibprep.targets.rules import Column, archive_for, columns_for, main_column
 
 _OF_THIS_RUN_ONLY = ("output-name", "unfilled-input")  # they name paths, which a manifest does not
 
@@ -85,7 +85,7 @@ class Assembly:
         self.warnings = _name_warnings(self.folder, self._tool.format)
         if recipe:
             self.warnings += doubts(values_of(recipe)) + rules.value_warnings(self._tool, recipe)
-        first_file = rules.file_name(self._tool, 0)
+        first_file = self._tool.stem.format(0) + FORMATS[self._tool.format].suffix
         lists.encode_list(self._tool, self.folder, [first_file])  # for its errors
         self._entries: list[manifest.Image] = []
         self._ranges: list[tuple[float, float]] = []
@@ -172,11 +172,6 @@ class Assembly:
             warnings=warnings,
             _manifest=content,
         )
-
-
-def main_column(columns: list[Column]) -> Column:
-    """The input that a result's shape and values are given for."""
-    return max(columns, key=lambda c: (c.by_recipe, bool(c.stored.layout), c.stored.nbytes))
 
 
 def _equal_samples(entries: list[manifest.Image]) -> Iterator[Problem]:

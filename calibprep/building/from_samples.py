@@ -40,13 +40,13 @@ from calibprep.sets.opening import take_inventory
 from calibprep.sets.publishing import publishing
 from calibprep.stream import BatchStream
 from calibprep.stream.stored import Recasting, SetReader, departures_from, skipped_of
-from calibprep.system.arrays import UNNAMED, Input, Sample
+from calibprep.system.arrays import UNNAMED, Input, Sample, image_among
 from calibprep.system.files import check_output
 from calibprep.system.workers import Progress, Workers, usable_cores
 from calibprep.targets.rules import choose_target
 from calibprep.validation import audit
+from calibprep.validation.audit import ImageFigures, measure
 from calibprep.validation.fitness import intended_recipe
-from calibprep.validation.measuring import Measure, measure
 from calibprep.version import __version__
 
 # Warnings about a set's target, its batches or its final samples. The new set gets its own.
@@ -175,13 +175,14 @@ def _audited_input(found: _InputData, spec: SampleSpec) -> Input | None:
     images = [
         form
         for form in spec.inputs
-        if form.layout and form.in_layout("nchw").shape[0] == 3
-        if form.dtype.startswith(("float", "uint8"))
+        if form.channels == 3 and form.dtype.startswith(("float", "uint8"))
     ]
-    return max(images, key=lambda form: form.nbytes, default=None)
+    return image_among(images) if images else None
 
 
-def _check_values(measures: list[Measure], layout: str, claimed: Recipe | None) -> list[Problem]:
+def _check_values(
+    measures: list[ImageFigures], layout: str, claimed: Recipe | None
+) -> list[Problem]:
     """Samples that contradict their recipe are refused. Without one they are stored as they are."""
     problems = audit.judge(measures, values_of(claimed) if claimed else None, None)
     problems += audit.judge_structure(measures, layout, problems)
@@ -229,7 +230,7 @@ def _from_files(
     if content:
         spec.constants = content.constants | spec.constants
     forms = [column.served for column in content.columns] if content else reader.forms
-    renamed = _renamed(forms, reader.inventory.name, spec, expected.model_inputs)
+    renamed = _renamed(forms, reader.inventory.form.name, spec, expected.model_inputs)
     warnings = reader.warnings + oddities + _settle(list(renamed.values()), recipe, spec)
 
     samples = (
@@ -241,7 +242,7 @@ def _from_files(
 
 def _opened(path: StrPath, output: StrPath, expected: Expected) -> SetReader:
     inventory = take_inventory(path, expected)
-    check_output(output, None, {file.path for each in inventory.inputs for file in each.files})
+    check_output(output, None, {file.path for file in inventory.all_files})
     if inventory.manifest and Path(output).resolve().is_relative_to(inventory.root.resolve()):
         message = "lies inside the set that is converted, which is never changed"
         raise UsageError(message, "Give a folder beside it.", output)
@@ -296,13 +297,13 @@ def _recipes(
         )
         oddities = [replace(each, file="") for each in departures_from(content, intended, path)]
         return recipe, reader.stored_recipe, oddities  # with no path, as a manifest holds none
-    if inventory.is_picture and (not content or expected.fields.keys() & _VALUE_FIELDS):
+    if inventory.main.is_picture and (not content or expected.fields.keys() & _VALUE_FIELDS):
         recipe = intended_recipe(inventory, expected)
-        if inventory.channels == 1 and "channels" not in expected.fields:
+        if inventory.form.channels == 1 and "channels" not in expected.fields:
             recipe = replace(recipe, channels="gray")
         return recipe, reader.stored_recipe, []
     # The arrays as they were given, before a target changed their layout or their dtype.
-    inventory = replace(inventory, shape=served.shape, dtype=served.dtype, layout=served.layout)
+    inventory = replace(inventory, main=replace(inventory.main, form=served))
     if not (served.layout and expected.fields.get("scale")):
         _check_nothing_is_asked(inventory, expected, path)
         return None, None, []
@@ -312,18 +313,23 @@ def _recipes(
 
 def _check_nothing_is_asked(inventory: Inventory, expected: Expected, path: StrPath) -> None:
     """Samples without a recipe are stored as they are. A model's demands are checked elsewhere."""
-    channels = "gray" if inventory.channels == 1 else "rgb"
-    as_they_are = {"channels": channels, "layout": inventory.layout, "dtype": inventory.dtype}
+    channels = "gray" if inventory.form.channels == 1 else "rgb"
+    as_they_are = {
+        "channels": channels,
+        "layout": inventory.form.layout,
+        "dtype": inventory.form.dtype,
+    }
     for name in ("scale", *_VALUE_FIELDS):
         asked = expected.fields.get(name)
         comes_from_model = expected.model and (name in ("layout", "dtype") or asked == "gray")
         if asked not in (None, as_they_are.get(name)) and not comes_from_model:
-            form = f"{dimensions(inventory.shape)} {inventory.dtype}"
-            message = f"has samples of {form} and no recipe, so --{name} cannot be applied"
+            message = (
+                f"has samples of {inventory.form} and no recipe, so --{name} cannot be applied"
+            )
             hint = "Leave it out, or say which values the images have, with --preset or --scale."
-            if inventory.count > 1 and axes.may_be_grey(inventory.shape):
+            if inventory.main.count > 1 and axes.may_be_grey(inventory.form.shape):
                 hint = "Leave it out. If these are grey images, give --size and --channels gray."
-            elif not inventory.layout:
+            elif not inventory.form.layout:
                 hint = f"Leave it out, as these are no images. {OUTPUTS_HINT}"
             raise UsageError(message, hint, path)
 
@@ -343,7 +349,7 @@ def _current_recipe(recipe: Recipe, form: Input) -> Recipe:
         current = replace(base, layout=form.layout, dtype=form.dtype)
         if current.shape == form.shape:
             return current
-    message = f"the samples are {dimensions(form.shape)} {form.dtype}, "
+    message = f"the samples are {form}, "
     message += f"but the recipe gives {dimensions(recipe.shape)} {recipe.dtype}"
     raise UsageError(message, "Correct the recipe, or leave it out to store them as they are.")
 
@@ -371,7 +377,7 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
     current, warnings = None, []
     if recipe:
         given = {form.name: form for form in reading.inputs}
-        image = max(given.values(), key=lambda form: (bool(form.layout), form.nbytes))
+        image = image_among(given.values())
         if spec.asked_name:
             image = given[one_of("the image's input", spec.asked_name, given)]
         spec.name, current = image.name, _current_recipe(recipe, image)

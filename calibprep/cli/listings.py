@@ -42,7 +42,9 @@ def targets() -> int:
             f"one {row.format} file" if row.per_file == "all" else f"{row.format} files",
             row.archive and "in a zip archive",
             row.layout and row.layout.upper(),
-            "pixels, which the tool normalises" if row.normalises == "tool" else "finished values",
+            "pixels, which the tool normalises"
+            if row.normalises == "tool"
+            else "normalised values",
             row.lines and f"a list of {'absolute paths' if row.lines == 'absolute' else row.lines}",
             row.advised and f"{row.advised:,} images or more",
         ]

@@ -1,12 +1,13 @@
 """What `build` and `convert` say about the set that they wrote."""
 
+import os
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from pathlib import Path
 
-from calibprep.building.assembly import BuildResult, main_column
+from calibprep.building.assembly import BuildResult
 from calibprep.cli.terminal import problem_lines
 from calibprep.formats import FORMATS
-from calibprep.formats.axes import size_of
 from calibprep.models.model import Model
 from calibprep.problems import Problem
 from calibprep.problems.wording import counted, dimensions, some
@@ -14,7 +15,9 @@ from calibprep.recipes.description import canvas_in_words, values_in_words
 from calibprep.sampling.picking import ROUTINE_SKIPS, skips_in_words
 from calibprep.sets.manifest import Manifest
 from calibprep.system.shell import shell_path
-from calibprep.targets.instructions import instructions
+from calibprep.targets import commands, lists
+from calibprep.targets.commands import Handover, ToolInput, pixels_of
+from calibprep.targets.rules import archive_for, file_names, main_column
 
 
 def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
@@ -65,7 +68,7 @@ def _files_in_words(result: BuildResult, content: Manifest) -> str:
     main, (low, high) = main_column(content.columns), result.value_range
     form = f"{dimensions(result.shape)} {result.dtype}"
     if FORMATS[main.format].is_picture:
-        form = f"{dimensions(size_of(result.shape, 'nhwc'))} pixels"
+        form = f"{dimensions(main.stored.size)} pixels"
     elif main.by_recipe and main.stored.layout:
         form = f"{main.stored.layout.upper()} {form}"
     return f"{files} of {form}, values {low:.4g} to {high:.4g}"
@@ -85,19 +88,46 @@ def _classes_asked_for(content: Manifest) -> list[str]:
 
 def next_steps(result: BuildResult, content: Manifest, model: Model | None) -> list[str]:
     if content.target:
-        return instructions(
-            content.tool,
-            result.path,
-            content.columns,
-            recipe=content.recipe,
-            count=result.count,
-            file_count=result.files,
-            batch_size=content.batch_size,
-            model=model,
-        )
+        return _instructions(result, content, model)
     path, lacks_values = str(result.path), content.recipe and not content.recipe.dtype
     values = f", recipe=calibprep.Recipe.load({path!r}, scale=SCALE)" if lacks_values else ""
     steps = [f"calibprep report {shell_path(path)} -o report.html"]
     if model and str(model).lower().endswith(".onnx") and not lacks_values:
         steps.append(f"calibprep quantize {shell_path(str(model))} {shell_path(path)} -o int8.onnx")
     return [*steps, f"# In Python: calibprep.BatchStream({path!r}{values})"]
+
+
+def _instructions(result: BuildResult, content: Manifest, model: Model | None) -> list[str]:
+    """The lines that hand a set to its tool, with mean and std in the tool's units."""
+    target, columns, recipe, folder = content.tool, content.columns, content.recipe, result.path
+    assert target.instructions
+    archive, inputs = archive_for(target, columns), []
+    for column, file_name in zip(columns, file_names(target, columns, 0), strict=True):
+        served = column.served
+        wanted = model.input_named(served.name) if model else None
+        holds_pixels = target.normalises == "tool" and column.format == target.format
+        own_recipe = recipe if column.by_recipe else None
+        inputs.append(
+            ToolInput(
+                name=wanted.name if wanted else served.name or "INPUT_NAME",
+                shape=(content.batch_size, *served.shape),
+                first_file=folder / (archive or file_name),
+                layout=served.layout,
+                is_reordered=served.layout != column.stored.layout,
+                is_dynamic=bool(wanted and None in wanted.shape),
+                pixels=pixels_of(served, own_recipe) if holds_pixels else None,
+            )
+        )
+    listing = folder / lists.NAME
+    if target.lines == "absolute":
+        listing = Path(os.path.realpath(listing))
+    path = str(model) if model else None
+    given = Handover(
+        folder, listing, result.count, result.files, content.batch_size, inputs, path, recipe
+    )
+    lines = list(target.instructions(given))
+    has_gaps = any(one.pixels and not one.pixels.has_values for one in inputs)
+    if has_gaps and target.values != "uff-ssd":
+        remedy = " A --preset or --scale fills them in." if recipe else ""
+        lines.append(f"# MEAN and STD are your model's, for pixels of 0..255.{remedy}")
+    return [*lines, *commands.comparison(given, target.result)]

@@ -36,7 +36,7 @@ class Batches(Samples):
     @property
     def set_size(self) -> int | None:
         """How many samples a stored set has in all. It is None for photos."""
-        return self.inventory.count if self.inventory else None
+        return self.inventory.main.count if self.inventory else None
 
     @property
     def samples(self) -> int:

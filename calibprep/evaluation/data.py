@@ -153,9 +153,9 @@ def _batches(
 def _as_photos(batches: Batches) -> Batches | None:
     """Pictures at the model's size pass as a set, and may be labelled photos all the same."""
     inventory = batches.inventory
-    if not inventory or inventory.manifest or not inventory.is_picture:
+    if not inventory or inventory.manifest or not inventory.main.is_picture:
         return None
-    size, files = inventory.size, inventory.listed
+    size, files = inventory.form.size, inventory.main.listed
     whole = Placement(0, 0, *size, *size)
     origins = [
         replace(each, placement=whole, size=size, source_hash=file_checksum(files[each.place].path))
@@ -274,7 +274,7 @@ def _like_the_set(used: Batches, check: Any, options: Options) -> Options:
         options = replace(options, **choice_for_check(content, check) | given)
     assert used.inventory
     recipe = NO_RECIPE if transform else used.recipe or NO_RECIPE
-    name = used.inventory.name or None
+    name = used.inventory.form.name or None
     return replace(options, recipe=recipe, model=None, input=name, like=content)
 
 

@@ -1,166 +1,100 @@
-"""`match`: the recipe that turns a photo into the tensor that real inference code made of it."""
+"""The public `match`: a model's preprocessing, from the model or from a tensor that it got."""
 
+import os
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any
 
-from calibprep.matching.evidence import Evidence, Gap
-from calibprep.matching.own_constants import own_scaling
-from calibprep.matching.search import candidates
-from calibprep.problems import UsageError
-from calibprep.recipes.comparing import Difference, aspects, differences
-from calibprep.recipes.fields import number
-from calibprep.recipes.presets import PRESETS, Fields
+from calibprep.matching.evidence import PhotoAndTensor
+from calibprep.matching.from_model import Ranking, rank_recipes
+from calibprep.matching.from_tensor import Match, match_tensors
+from calibprep.models.model import load_model
+from calibprep.problems import StrPath, UsageError, checked_path
 from calibprep.recipes.recipe import Recipe
-
-OTHER_BUILD = 2  # pixel levels by which OpenCV on Arm may differ from OpenCV on x86
-
-_TRANSFORM = "If your code does what no recipe can, give it to `build` with --transform."
-
-
-class Standard(NamedTuple):
-    """The errors that still count as a fit, for each photo."""
-
-    pairs: list[Evidence]
-    allowed: list[Gap]
-
-    def is_met_by(self, recipe: Recipe) -> bool:
-        gaps = zip((pair.gap(recipe) for pair in self.pairs), self.allowed, strict=True)
-        return all(gap.largest <= most.largest and gap.mean <= most.mean for gap, most in gaps)
+from calibprep.sampling.options import flag_of
+from calibprep.sampling.resolving import size_from
+from calibprep.sets import manifest
+from calibprep.sources import as_list
+from calibprep.system.files import check_output
+from calibprep.system.workers import Progress
 
 
 @dataclass(frozen=True)
-class Match:
-    """If nothing fits, `recipe` is the nearest. The errors are in pixel levels."""
+class RankedMatch(Ranking):
+    @property
+    def ok(self) -> bool:
+        return self.basis != "nothing"
 
-    recipe: Recipe
-    fits: bool
-    largest_error: float
-    mean_error: float
-    preset: str | None
-    undecided: dict[str, list[str]]
-    notes: list[str]
-    equals: list[Recipe]  # every recipe found that gives the same tensors for these photos
-    standard: Standard
-
-    def against(self, other: Recipe) -> list[Difference]:
-        """Where `other` departs from inference. What the photos cannot decide is no departure."""
-        if self.standard.is_met_by(other):
-            return []
-        padding: Fields = {}
-        if "fill" in self.undecided and (other.pad_value is None or self.recipe.scale):
-            padding = {"fill": other.fill, "pad_value": other.pad_value}
-        found = min((differences(other, replace(r, **padding)) for r in self.equals), key=len)
-        if found or other.draft == self.recipe.draft:
-            return found
-        return [Difference("draft", str(other.draft).lower(), str(self.recipe.draft).lower())]
+    @property
+    def recipe(self) -> Recipe:
+        return self.candidates[0].recipe
 
 
-def match(pairs: list[Evidence], tolerance: float | str | None = None) -> Match:
-    """`tolerance` is the largest error, in pixel levels, that counts as a fit if none is exact."""
-    limit = OTHER_BUILD if tolerance is None else number("the tolerance", tolerance)
-    if limit < 0:
-        raise UsageError(f"the tolerance is {limit:g}, expected 0 or more pixel levels")
-    if len({(pair.blank_recipe, pair.dtype) for pair in pairs}) > 1:
-        raise UsageError("the tensors differ in shape or dtype", "Save them all from one model.")
-    searches = [candidates(pair) for pair in pairs]
-    found = list(dict.fromkeys(recipe for recipes, _ in searches for recipe in recipes))
-    presets = _presets(pairs[0])
-    notes = [note for pair in pairs for note in pair.notes]
+def match(
+    *files: Any,
+    output: StrPath | None = None,
+    against: StrPath | None = None,
+    tolerance: float | str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Match | RankedMatch:
+    """Find a model's preprocessing, as in `match("model.onnx", "photos").recipe`.
 
-    standard = _exact(pairs, limit)
-    is_exact = any(map(standard.is_met_by, [*found, *presets.values()]))
-    if not is_exact:
-        standard = _nearest(pairs, found, limit)
-    presets = {name: recipe for name, recipe in presets.items() if standard.is_met_by(recipe)}
-    equals = list(filter(standard.is_met_by, found))
-    recipe = [*presets.values(), *equals, *found][0]
-    gaps = [pair.gap(recipe) for pair in pairs]
-    largest, fits = max(gap.largest for gap in gaps), bool(presets or equals)
-
-    if objection := _objection(pairs, [recipes[0] for recipes, _ in searches], fits, limit):
-        fits = False
-        notes.append(objection)
-    elif not fits:
-        doubts = [doubt for _, doubt in searches if doubt]
-        notes += doubts or ["Each photo has a recipe, but no one recipe gives them all."]
-        notes.append(_TRANSFORM)
-    elif not is_exact:
-        notes.append(_inexact_note(largest))
-    return Match(
-        recipe,
-        fits,
-        largest_error=largest,
-        mean_error=sum(gap.mean for gap in gaps) / len(gaps),
-        preset=next(iter(presets), None),
-        undecided=_undecided(equals, standard),
-        notes=list(dict.fromkeys(notes)),
-        equals=equals or [recipe],
-        standard=standard,
-    )
+    Args:
+        files: A model and sources of photos. Or a photo and the NPY file of the tensor that your
+            inference code made of it, followed by any further such pairs.
+        output: A file to write the recipe to, if one is found.
+        against: With tensors, a set or a recipe's file, whose `differences` the result lists.
+        tolerance: With tensors, the largest error in pixel levels that counts as a fit (2).
+        progress: A function that gets how many samples are done, and of how many.
+        options: With a model, its `size` if it leaves that open, the `count` of photos (48),
+            `task`, `decode` and `classes` as for `compare`, and `build`'s choice of photos.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
+    paths = [os.fspath(each) for each in files if isinstance(each, str | os.PathLike)]
+    has_model = any(path.lower().endswith((".onnx", ".tflite")) for path in paths)
+    if has_model or any(map(os.path.isdir, paths[-1:])):
+        _refuse({"against": against, "tolerance": tolerance}, "a photo and its tensor")
+        return _from_model(files, output, options | {"progress": progress})
+    _refuse(options, "a model and its photos")
+    if not files or len(files) % 2:
+        raise UsageError("each photo needs its tensor", "Give IMAGE TENSOR.npy, once or more.")
+    if output is not None:
+        check_output(output, "recipe", [*files, against])
+    pairs = [PhotoAndTensor(*files[at : at + 2]) for at in range(0, len(files), 2)]
+    built = None if against is None else _recipe_of(checked_path("--against", against))
+    found = match_tensors(pairs, tolerance)
+    if found.fits and output is not None:
+        found.recipe.save(output)
+    return replace(found, differences=found.against(built)) if built else found
 
 
-def _exact(pairs: list[Evidence], limit: float) -> Standard:
-    levels = [min(pair.tolerance, limit + pair.precision) for pair in pairs]
-    return Standard(pairs, [Gap(largest, largest) for largest in levels])
+def _refuse(options: dict[str, Any], purpose: str) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise UsageError(f"{flag_of(given[0])} is only for {purpose}", "Leave it out.")
 
 
-def _nearest(pairs: list[Evidence], found: list[Recipe], limit: float) -> Standard:
-    """Within the limit, only the recipes that come as near as the best one does."""
-    allowed = []
-    for pair in pairs:
-        least = min(pair.gap(recipe).mean for recipe in found)
-        allowed.append(Gap(limit + pair.precision, 1.1 * least + pair.precision))
-    return Standard(pairs, allowed)
+def _recipe_of(path: Path) -> Recipe:
+    if not ((path / manifest.NAME).exists() or path.suffix == ".json"):
+        hint = "For data made elsewhere, write -o recipe.json and run `validate --recipe` with it."
+        raise UsageError("is no set with a manifest, and no recipe file", hint, path)
+    return Recipe.load(path)
 
 
-def _objection(pairs: list[Evidence], own: list[Recipe], fits: bool, limit: float) -> str | None:
-    """Why the constants of each photo's `own` recipe may hold for that photo alone."""
-    has_second_photo = any(not pair.shows_same_photo(pairs[0]) for pair in pairs)
-    if fits and has_second_photo:
-        return None
-    scalings = [
-        own_scaling(pair, recipe) if pair.gap(recipe).largest <= limit + pair.tolerance else None
-        for pair, recipe in zip(pairs, own, strict=True)
-    ]
-    if not any(scalings):
-        return None
-    scaling = next(filter(None, scalings))
-    if has_second_photo:
-        return f"Each image is {scaling}, so no one recipe gives them all. {_TRANSFORM}"
-    return (
-        f"These constants are this photo's own: the tensor is {scaling}. "
-        "Add a second pair, of another photo and its tensor, to show whether they are fixed. "
-        "If they are not, give your code to `build` with --transform."
-    )
-
-
-def _inexact_note(largest: float) -> str:
-    amount = f"{round(largest, 1):g} pixel level{'' if round(largest, 1) == 1 else 's'}"
-    if round(largest) > OTHER_BUILD:
-        return f"The tensor differs by up to {amount}, which your --tolerance allows."
-    return (
-        f"The resizer differs by up to {amount}, as another build of it does (OpenCV on Arm) or "
-        "resizing in floats. That counts as a fit; --tolerance 0 asks for an exact one."
-    )
-
-
-def _presets(pair: Evidence) -> dict[str, Recipe]:
-    """The model presets, in the tensor's size, layout and dtype."""
-    form = pair.blank_recipe
-    given = {"width": form.width, "height": form.height, "layout": form.layout, "dtype": pair.dtype}
-    names = [name for name, row in PRESETS.items() if row.fields and pair.dtype != "uint8"]
-    return {name: Recipe.preset(name, **given) for name in names}
-
-
-def _undecided(equals: list[Recipe], standard: Standard) -> dict[str, list[str]]:
-    options: dict[str, dict[str, None]] = {}
-    for recipe in equals:
-        for aspect, value in aspects(recipe).items():
-            options.setdefault(aspect, {})[value] = None
-    options.pop("values", None)  # several spellings of one line
-    found = {aspect: list(values) for aspect, values in options.items() if len(values) > 1}
-    if "fill" in options:
-        other_level = (equals[0].fill[0] + 128) % 256
-        if standard.is_met_by(replace(equals[0], fill=(other_level,) * 3, pad_value=None)):
-            found["fill"] = ["any"]
+def _from_model(
+    files: tuple[Any, ...], output: StrPath | None, options: dict[str, Any]
+) -> RankedMatch:
+    sources = [source for each in files[1:] for source in as_list(each)]
+    if not sources:
+        raise UsageError("the model needs photos to answer for", "Give MODEL SOURCE.")
+    model = load_model(files[0])
+    if output is not None:
+        check_output(output, "recipe", [*model.files, *sources, *options.values()])
+    if "size" in options:
+        options["size"] = size_from("--size", options["size"])
+    if str(options.get("count")).isdecimal():
+        options["count"] = int(options["count"])
+    found = RankedMatch(**vars(rank_recipes(model, sources, **options)))
+    if found.ok and output is not None:
+        found.recipe.save(output)
     return found

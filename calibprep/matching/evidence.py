@@ -30,7 +30,7 @@ class Gap(NamedTuple):
     mean: float
 
 
-class Evidence:
+class PhotoAndTensor:
     def __init__(self, image: StrPath, tensor: StrPath) -> None:
         for path in (image, tensor):
             if not os.path.isfile(path):
@@ -86,7 +86,7 @@ class Evidence:
     def fits(self, recipe: Recipe) -> bool:
         return self.gap(recipe).largest <= self.tolerance
 
-    def shows_same_photo(self, other: "Evidence") -> bool:
+    def shows_same_photo(self, other: "PhotoAndTensor") -> bool:
         return np.array_equal(self.pixels, other.pixels)
 
     def gap(self, recipe: Recipe) -> Gap:

@@ -1,14 +1,15 @@
-"""Fits value = slope * pixel + offset for each channel, and spells it in well-known constants."""
+"""Fits value = slope * pixel + offset for each channel, and tells where the constants are from."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from calibprep.matching.evidence import Evidence
-from calibprep.recipes.geometry import Placement, visible_window
+from calibprep.matching.evidence import PhotoAndTensor
+from calibprep.recipes.geometry import Placement, place, visible_window
 from calibprep.recipes.presets import PRESETS, Fields
-from calibprep.recipes.values import BLACK_AND_WHITE, Values
+from calibprep.recipes.recipe import Recipe, geometry_of, values_of
+from calibprep.recipes.values import BLACK_AND_WHITE, Values, in_channel_order
 from calibprep.system.arrays import Array
 
 _MOST_POINTS = 40_000
@@ -17,6 +18,8 @@ _KNOWN: list[Fields] = [
     {"scale": 1 / 128, "mean": 1, "std": 1},
     {"scale": 1 / 256, "mean": 0, "std": 1},
 ]
+_USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
+_MOST_POINTS = 1_000_000
 
 
 class Line(NamedTuple):
@@ -52,14 +55,14 @@ def on_whole_levels(line: Line, values: Array) -> Line:
     return exact if exact.error < 0.01 else line
 
 
-def padding_of(evidence: Evidence, placement: Placement) -> Array | None:
+def padding_of(pair: PhotoAndTensor, placement: Placement) -> Array | None:
     """The padding's values, if the tensor has any."""
-    height, width = evidence.values.shape[:2]
+    height, width = pair.values.shape[:2]
     is_padding = np.ones((height, width), bool)
     is_padding[visible_window(placement, width, height)] = False
     if not is_padding.any():
         return None
-    padding: Array = np.median(evidence.values[is_padding], axis=0)
+    padding: Array = np.median(pair.values[is_padding], axis=0)
     return padding
 
 
@@ -73,9 +76,9 @@ def spell_padding(padding: Array, values: Values, precision: float) -> Fields:
     return {"fill": whole[::-1] if values.channels == "bgr" else whole}
 
 
-def spell_values(line: Line, evidence: Evidence) -> Fields:
+def spell_values(line: Line, pair: PhotoAndTensor) -> Fields:
     """The simplest scale, mean and std that the line's own precision allows."""
-    if evidence.dtype == "uint8":
+    if pair.dtype == "uint8":
         return {"dtype": "uint8"}
     allowed = max(0.001, min(line.error, 3))
     ends = BLACK_AND_WHITE
@@ -84,7 +87,7 @@ def spell_values(line: Line, evidence: Evidence) -> Fields:
             gap = ((ends * scale - mean) / std - (ends * line.slope + line.offset)) / line.slope
         if np.abs(gap).max() <= allowed:
             break
-    return {"scale": scale, "mean": mean, "std": std, "dtype": evidence.dtype}
+    return {"scale": scale, "mean": mean, "std": std, "dtype": pair.dtype}
 
 
 def is_well_known(values: Values) -> bool:
@@ -115,3 +118,41 @@ def _spellings(line: Line) -> Iterator[tuple[float, Array, Array]]:
 
 def _rounded(numbers: Array, digits: int) -> Array:
     return np.array([float(f"{number:.{digits}g}") for number in numbers])
+
+
+def own_scaling(pair: PhotoAndTensor, recipe: Recipe) -> str | None:
+    """Words for the per-image scaling that gives the recipe's constants, if one does."""
+    values = values_of(recipe)
+    if recipe.scale is None or is_well_known(values):
+        return None
+    black, white = values.of(BLACK_AND_WHITE)
+    level = float((white - black).mean()) / 255
+    is_round = all(float(f"{mean:.3g}") == mean for mean in values.mean)
+
+    def near(found: Array, wanted: float, levels: float) -> bool:
+        return bool((np.abs(found - wanted) <= levels * level).all())
+
+    for points in _stages(pair, recipe):
+        for axis in (None, 0):  # all channels together, or each by itself
+            low, high, mean = points.min(axis), points.max(axis), points.mean(axis)
+            if near(mean, 0, 0.1) and np.allclose(points.std(axis), 1, atol=0.003):
+                return "standardised to a mean of 0 and a deviation of 1"
+            if near(mean, 0, 0.02) and not is_round:
+                return "centred on its own mean"
+            for bottom, top in _USUAL_RANGES:
+                starts_there = near(low, bottom, 0.1) or near(black, bottom, 0.1)
+                if starts_there and near(high, top, 0.1):
+                    return f"stretched by its own extremes to {bottom}..{top}"
+    return None
+
+
+def _stages(pair: PhotoAndTensor, recipe: Recipe) -> Iterator[Array]:
+    """The values as rows of channels: of the tensor, without its padding, and before resizing."""
+    height, width = pair.pixels.shape[:2]
+    window = visible_window(place(geometry_of(recipe), width, height), recipe.width, recipe.height)
+    channels = pair.values.shape[2]
+    yield pair.values.reshape(-1, channels)
+    yield pair.values[window].reshape(-1, channels)
+    pixels = in_channel_order(pair.pixels, recipe.channels).reshape(-1, channels)
+    sample = pixels[:: len(pixels) // _MOST_POINTS + 1]
+    yield values_of(recipe).of(np.vstack([sample, pixels.min(axis=0), pixels.max(axis=0)]))

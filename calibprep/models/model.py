@@ -216,10 +216,7 @@ class Model:
                 problems.append(error("wrong-key", path, message, hint))
                 continue
             awaits_values = (form.name, form.dtype) == (by_recipe, "uint8")
-            message = (
-                f"its {wanted}, but a sample is {dimensions(form.shape) or 'one'} {form.dtype}"
-            )
-            hint = "Make the samples in that form."
+            message, hint = f"its {wanted}, but a sample is {form}", "Make them in that form."
             if not wanted.accepts(form.shape):
                 problems.append(error("wrong-shape", path, message, hint))
             elif wanted.dtype != form.dtype and not awaits_values:

@@ -56,7 +56,7 @@ def write_report(
     validation, inventory = examine(path, expected, progress, watcher)
     if inventory is None:
         raise DataError.of(validation.problems[0], validation.problems[0].file)
-    inputs = [file.path for each in inventory.inputs for file in each.files]
+    inputs = [file.path for file in inventory.all_files]
     inputs += expected.model.files if expected.model else []
     check_output(output, "PNG picture" if suffix == ".png" else "HTML page", [path, *inputs])
     (viewer,) = viewers
@@ -74,13 +74,12 @@ def _page(validation: Validation, viewer: Viewer) -> str:
     templates.globals |= {"most_rows": 200, "meanings": MEANINGS}
     templates.filters |= {"data_url": _data_url, "counted": counted, "number": "{:,}".format}
     templates.filters["whole"] = lambda text: escape(visible(text))
-    images = counted(sum(file.apparent_count for file in inventory.files), "image")
-    form = f"{dimensions(inventory.shape)} {inventory.dtype}"
+    images = counted(sum(file.apparent_count for file in inventory.main.files), "image")
     return (
         templates.get_template("page.html")
         .render(
             name=os.path.basename(os.path.abspath(inventory.root)),
-            summary=f"{images} of {form}, in {inventory.format.upper()} files",
+            summary=f"{images} of {inventory.form}, in {inventory.main.format.upper()} files",
             validation=validation,
             findings=[_finding(alike, viewer) for alike in grouped(validation.problems)],
             sheet=viewer.sheet(),

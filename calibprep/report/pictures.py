@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from contextlib import suppress
 from functools import cached_property
 
@@ -11,11 +12,11 @@ from PIL import Image
 from calibprep.decoding import open_picture
 from calibprep.decoding.picture import Settings
 from calibprep.formats import FORMATS
+from calibprep.formats.ppm import MAX_HEADER_BYTES
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.problems import DataError, reading
 from calibprep.problems.wording import where
 from calibprep.recipes.values import Values, as_rgb, channels_last
-from calibprep.report import fixed_buffer
 from calibprep.sampling.frames import Place, sampled
 from calibprep.sets import manifest
 from calibprep.sets.inventory import DataFile, Inventory
@@ -26,6 +27,8 @@ from calibprep.validation.contents import layout_in
 
 SIDE = 160
 MOST_SHOWN = 120
+# Four tokens, and one byte that is skipped. Anything else in a number's place stops the reader.
+_HEADER = re.compile(rb"\s*\S+\s+(\d{1,9})\s+(\d{1,9})\s+\d+.", re.DOTALL)
 
 
 class Viewer:
@@ -34,10 +37,12 @@ class Viewer:
     def __init__(self, inventory: Inventory, values: Values | None, target: Target | None) -> None:
         self.inventory, self.values = inventory, values
         # The size of the buffer into which the target reads every file, if it has one.
-        reads_these_ppms = target and target.format == inventory.format == "ppm"
+        reads_these_ppms = target and target.format == inventory.main.format == "ppm"
         self.buffer_size = target.size if target and reads_these_ppms else None
-        self._files = {file.name: file for file in inventory.files}
-        places = [file.place(at) for file in inventory.files for at in range(file.apparent_count)]
+        self._files = {file.name: file for file in inventory.main.files}
+        places = [
+            file.place(at) for file in inventory.main.files for at in range(file.apparent_count)
+        ]
         numbers = np.linspace(0, len(places) - 1, min(len(places), MOST_SHOWN)).round().astype(int)
         captions = [where(*place) for place in places]
         if inventory.manifest and len(inventory.manifest.images) == len(places):
@@ -72,8 +77,8 @@ class Viewer:
         assert self.buffer_size
         path = self._files[place[0]].path
         with suppress(DataError), reading(path), open_regular(path)[0] as file:
-            data = file.read(fixed_buffer.most_bytes(self.buffer_size))
-            picture = Image.fromarray(fixed_buffer.as_read(data, self.buffer_size))
+            data = file.read(MAX_HEADER_BYTES + 3 * math.prod(self.buffer_size))
+            picture = Image.fromarray(_in_a_fixed_buffer(data, self.buffer_size))
             picture.thumbnail((SIDE, SIDE))
             return picture
         return None
@@ -139,3 +144,13 @@ def contact_sheet(viewer: Viewer) -> bytes:
     for number, picture in enumerate(pictures):
         sheet.paste(picture, (gap + number % columns * width, gap + number // columns * height))
     return encoded(sheet, "PNG")
+
+
+def _in_a_fixed_buffer(data: bytes, size: tuple[int, int]) -> Array:
+    """The PPM reader of TensorRT's samples pours the pixels into a black buffer, unchecked."""
+    buffer = np.zeros((size[1], size[0], 3), np.uint8)
+    if header := _HEADER.match(data):
+        length = min(3 * int(header[1]) * int(header[2]), buffer.size)
+        poured = np.frombuffer(data[header.end() : header.end() + length], np.uint8)
+        buffer.reshape(-1)[: len(poured)] = poured
+    return buffer

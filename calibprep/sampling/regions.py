@@ -70,11 +70,11 @@ class Origin:
     def as_entry(self, file: str, checksum: str, recipe: Recipe | None) -> manifest.Image:
         """In a manifest, an image that was given as an array fills the recipe's canvas."""
         (width, height), at = self.size or (None, None), self.placement
-        placement = manifest.Box(at.x, at.y, at.width, at.height) if at else None
+        placement = manifest.Rectangle(at.x, at.y, at.width, at.height) if at else None
         if recipe and not self.source_hash:
             width, height = recipe.width, recipe.height
-            placement = manifest.Box(0, 0, width, height)
-        region = manifest.Box(*self.region) if self.region else None
+            placement = manifest.Rectangle(0, 0, width, height)
+        region = manifest.Rectangle(*self.region) if self.region else None
         source_hash = self.source_hash or ""
         return manifest.Image(
             self.source, width, height, file, placement, source_hash, checksum, region

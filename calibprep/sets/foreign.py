@@ -20,16 +20,15 @@ from calibprep.problems import DataError, Problem, UsageError, error, warning
 from calibprep.problems.wording import dimensions, some
 from calibprep.recipes.fields import without
 from calibprep.recipes.values import channel_count
-from calibprep.sets.header_checks import header_problems
-from calibprep.sets.inventory import DataFile, Expected, Inventory, with_others
+from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, header_problems
 from calibprep.sets.listing import files_in, follow_list
 from calibprep.sources import read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
-from calibprep.system.arrays import UNNAMED, Shape
+from calibprep.system.arrays import UNNAMED, Input, Shape
 from calibprep.system.shell import shell_path
 from calibprep.targets import lists
 
-Item = TypeVar("Item")
+_Value = TypeVar("_Value")
 
 OUTPUTS_HINT = "A model's saved outputs are no calibration data. `calibprep compare` takes them."
 _FORMAT_OF = {**{name: name for name in FORMATS}, "npz": "npy", "jpeg": "jpg"}  # by suffix
@@ -78,8 +77,8 @@ def foreign_inventory(path: Path, expected: Expected) -> Inventory:
         arrays = _arrays_in(next(iter(files_by_input.values())), expected, problems)
         files_by_input = _those_the_model_takes(arrays, expected, problems)
     inventory = _inventory_of(contents, files_by_input, expected, path)
-    inventory.list_file, inventory.problems = contents.list_file, problems + inventory.problems
-    if not inventory.listed:
+    inventory.problems = problems + inventory.problems
+    if not inventory.main.listed:
         hint = "Check it, and any list."
         inventory.problems.append(error("no-data", path.name, "has no images", hint))
     if contents.list_file or expected.target:
@@ -205,7 +204,7 @@ def _without_originals(names: list[str]) -> list[str]:
 
 def _tolerate_photo_sizes(inventory: Inventory) -> None:
     """The tools that read photos resize them, and their makers' own lists mix sizes."""
-    photos = {file.name for file in inventory.files if file.is_photo and file.is_readable}
+    photos = {file.name for file in inventory.main.files if file.is_photo and file.is_readable}
     for at, problem in enumerate(inventory.problems):
         if problem.file in photos and problem.code in ("oversized", "wrong-size"):
             inventory.problems[at] = replace(problem, severity="warning")
@@ -258,17 +257,17 @@ def _inventory_of(
     main_files = files_by_input[main_name]
     is_first = main_name == next(iter(files_by_input))
     format = contents.format if is_first else main_files[0].format
-    main = _settle(contents.root, format, main_files, expected, expected.spec(main_name))
-    main.problems = faults[main_name] + _stack_warnings(main, expected)
+    main = _settle(format, main_files, expected, expected.spec(main_name))
+    problems = faults[main_name] + _stack_warnings(main, expected)
     inputs = []
     for name, files in files_by_input.items():
-        if each := main if name == main_name else _beside(main, files, name, expected):
+        if each := main if name == main_name else _beside(main, files, name, expected, problems):
             count = _batch_size(each.files, expected)
-            each.problems += [p for file in each.files for p in header_problems(file, each, count)]
-            is_named = len(files_by_input) > 1 or any(file.member for file in files)
-            each.name = name if is_named else UNNAMED
+            problems += [p for file in each.files for p in header_problems(file, each, count)]
+            if len(files_by_input) > 1 or any(file.member for file in files):
+                each.form = each.form._replace(name=name)
             inputs.append(each)
-    return with_others(inputs, next(at for at, each in enumerate(inputs) if each is main))
+    return Inventory(contents.root, inputs, main, problems, contents.list_file)
 
 
 def _inspect(
@@ -297,8 +296,8 @@ def _batch_size(files: list[DataFile], expected: Expected) -> int | None:
     return _commonest(file.count for file in files if file.is_readable)
 
 
-def _stack_warnings(inventory: Inventory, expected: Expected) -> list[Problem]:
-    for file in inventory.files if inventory.layout and not expected.model else ():
+def _stack_warnings(main: InputFiles, expected: Expected) -> list[Problem]:
+    for file in main.files if main.form.layout and not expected.model else ():
         if file.header and axes.may_be_clips(file.header.shape):
             message = f"is {dimensions(file.header.shape)}, which is read as {file.count:,} images"
             hint = (
@@ -309,25 +308,24 @@ def _stack_warnings(inventory: Inventory, expected: Expected) -> list[Problem]:
 
 
 def _beside(
-    main: Inventory, files: list[DataFile], name: str, expected: Expected
-) -> Inventory | None:
-    """Another input's inventory, if it has one array for each of the main input's samples."""
-    problems, files, spec = [], [file for file in files if file.is_listed], expected.spec(name)
+    main: InputFiles, files: list[DataFile], name: str, expected: Expected, problems: list[Problem]
+) -> InputFiles | None:
+    """Takes another input's files, if they have one array for each of the main input's samples."""
+    faults, files, spec = [], [file for file in files if file.is_listed], expected.spec(name)
     if not files:
         return None
     for file, leader in zip(files, main.listed, strict=False):
         if file.format != "raw":
-            problems += file.inspect(None, partial(_shape_beside, leader, _rank(spec)))
+            faults += file.inspect(None, partial(_shape_beside, leader, _rank(spec)))
     counts = [file.count for file in files], [file.count for file in main.listed]
-    if files[0].format == "raw" or (counts[0] != counts[1] and not problems):
+    if files[0].format == "raw" or (counts[0] != counts[1] and not faults):
         reason = "is raw" if files[0].format == "raw" else "has another number of samples"
         message = f"{reason}, so the input {name!r} is passed over"
-        main.problems.append(warning("unchecked-input", files[0].name, message))
-        main.problems += _uneven_lengths([file for file in files if file.format == "raw"])
+        problems.append(warning("unchecked-input", files[0].name, message))
+        problems += _uneven_lengths([file for file in files if file.format == "raw"])
         return None
-    other = _settle(main.root, files[0].format, files, Expected({}), spec)
-    other.problems = problems
-    return other
+    problems += faults
+    return _settle(files[0].format, files, Expected({}), spec)
 
 
 def _shape_beside(leader: DataFile, rank: int | None, shape: Shape) -> Shape:
@@ -361,8 +359,8 @@ def _raw_image(contents: Contents, expected: Expected, path: Path) -> Header:
 
 
 def _settle(
-    root: Path, format: str, files: list[DataFile], expected: Expected, spec: TensorSpec | None
-) -> Inventory:
+    format: str, files: list[DataFile], expected: Expected, spec: TensorSpec | None
+) -> InputFiles:
     """What every sample should be: as the user or the model says, else as most are."""
     if expected.takes_any_form:
         expected = expected._replace(fields=without(expected.fields, "layout", "dtype"))
@@ -374,7 +372,7 @@ def _settle(
     if not is_picture:
         dtype = _tensor_dtype(expected) or dtype
     if usual is not None and len(usual) != 3 and not expected.size:
-        return Inventory(root, format, files, usual, None, dtype, "the commonest shape")
+        return InputFiles(Input(UNNAMED, usual, dtype), format, files, "the commonest shape")
     if usual is None or len(usual) != 3:
         usual = axes.shape_of((0, 0), 3, "nhwc" if is_picture else "nchw")
     layout = "nhwc" if is_picture else _own_layout(usual, spec)
@@ -383,7 +381,7 @@ def _settle(
         layout, channels = _layout(expected) or layout, _channel_count(expected) or channels
     size_from = expected.size_from if expected.size else "the commonest size"
     shape = axes.shape_of(size, channels, layout)
-    return Inventory(root, format, files, shape, layout, dtype, size_from)
+    return InputFiles(Input(UNNAMED, shape, dtype, layout), format, files, size_from)
 
 
 def _own_layout(shape: Shape, spec: TensorSpec | None) -> str:
@@ -413,11 +411,11 @@ def _channel_count(expected: Expected) -> int | None:
 def _name_saved_outputs(inventory: Inventory, expected: Expected) -> None:
     """Only in errors, since one model's outputs can be the inputs of the next."""
     outputs = expected.model.outputs if expected.model else []
-    headers = [file.header for file in inventory.files if file.header]
+    headers = [file.header for file in inventory.main.files if file.header]
     has_their_shape = headers and any(
         each.has_rank and each.accepts(headers[0].shape) for each in outputs
     )
-    if has_their_shape or _are_named_as_outputs([file.name for file in inventory.files]):
+    if has_their_shape or _are_named_as_outputs([file.name for file in inventory.main.files]):
         inventory.problems = [
             replace(problem, hint=OUTPUTS_HINT) if problem.code in _MISFIT_CODES else problem
             for problem in inventory.problems
@@ -429,5 +427,5 @@ def _are_named_as_outputs(names: list[str]) -> bool:
     return all(re.search(r"(^|/)Result_\d+/|(^|/)output_\d+\.pb$", name) for name in names)
 
 
-def _commonest(items: Iterable[Item]) -> Item | None:
+def _commonest(items: Iterable[_Value]) -> _Value | None:
     return next((item for item, _ in Counter(items).most_common(1)), None)

@@ -1,11 +1,11 @@
-"""A set's data files, and reading images out of them."""
+"""A set's data files: what they should hold, whether their headers agree, and reading them."""
 
 import io
 import math
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -13,20 +13,23 @@ import numpy as np
 
 from calibprep.decoding import open_picture
 from calibprep.decoding.picture import Settings
-from calibprep.formats import FORMATS
-from calibprep.formats.axes import channels_of, image_shape, size_of
+from calibprep.formats import FORMATS, ppm
+from calibprep.formats.axes import image_shape, size_of
 from calibprep.formats.header import Header, check_length
 from calibprep.formats.signatures import MAX_FILE_BYTES
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
-from calibprep.problems import DataError, Problem, reading
-from calibprep.recipes.fields import PartialRecipe, size_in
+from calibprep.problems import DataError, Problem, error, reading, warning
+from calibprep.problems.wording import dimensions
+from calibprep.recipes.fields import MAX_SIDE, PartialRecipe, size_in
 from calibprep.recipes.recipe import Recipe
 from calibprep.sets.manifest import Manifest
 from calibprep.sources.storage.archives import open_zip_member
 from calibprep.system.arrays import UNNAMED, Array, Input, Shape
 from calibprep.system.files import Opened, SharedFile, check_size, open_regular
 from calibprep.targets.table import Target
+
+_MAX_IMAGE_VALUES = 3 * MAX_SIDE**2
 
 
 class Expected(NamedTuple):
@@ -192,50 +195,17 @@ class DataFile:
 
 
 @dataclass
-class Inventory:
-    """The files of one input. `shape`, `layout` and `dtype` are what one stored sample should have.
+class InputFiles:
+    """The files of one input, and the form that each sample in them should have."""
 
-    A set is the inventory of its main input, the image, which has those of any others.
-    """
-
-    root: Path
+    form: Input
     format: str
     files: list[DataFile]
-    shape: Shape
-    layout: str | None  # None unless it has channels, rows and columns
-    dtype: str
     size_from: str  # who says so
-    manifest: Manifest | None = None
-    list_file: Path | None = None
-    problems: list[Problem] = field(default_factory=list)
-    name: str = UNNAMED
-    position: int = 0  # among the inputs
-    others: list["Inventory"] = field(default_factory=list)
-
-    @property
-    def inputs(self) -> list["Inventory"]:
-        return sorted([self, *self.others], key=lambda each: each.position)
-
-    @property
-    def form(self) -> Input:
-        return Input(self.name, self.shape, self.dtype, self.layout)
-
-    @property
-    def recipe(self) -> Recipe | None:
-        """The one that the manifest says it was built with."""
-        return self.manifest.recipe if self.manifest else None
 
     @property
     def is_picture(self) -> bool:
         return FORMATS[self.format].is_picture
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return size_of(self.shape, self.layout) if self.layout else (0, 0)
-
-    @property
-    def channels(self) -> int:
-        return channels_of(self.shape, self.layout) if self.layout else 0
 
     @property
     def listed(self) -> list[DataFile]:
@@ -246,15 +216,33 @@ class Inventory:
         return sum(file.count for file in self.listed)
 
 
-def with_others(inputs: list[Inventory], main: int | None = None) -> Inventory:
-    """The main input's inventory, holding the rest. Unless it is known, it is the largest image."""
-    for position, each in enumerate(inputs):
-        each.position = position
-    largest = max(inputs, key=lambda each: (each.layout is not None, math.prod(each.shape)))
-    chosen = largest if main is None else inputs[main]
-    chosen.problems = [problem for each in inputs for problem in each.problems]
-    chosen.others = [each for each in inputs if each is not chosen]
-    return chosen
+@dataclass
+class Inventory:
+    """A set's inputs, in the model's order. `main` is that of the image, which options describe."""
+
+    root: Path
+    inputs: list[InputFiles]
+    main: InputFiles
+    problems: list[Problem]
+    list_file: Path | None
+    manifest: Manifest | None = None
+
+    @property
+    def others(self) -> list[InputFiles]:
+        return [each for each in self.inputs if each is not self.main]
+
+    @property
+    def form(self) -> Input:
+        return self.main.form
+
+    @property
+    def all_files(self) -> list[DataFile]:
+        return [file for each in self.inputs for file in each.files]
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """The one that the manifest says it was built with."""
+        return self.manifest.recipe if self.manifest else None
 
 
 def _read_array(stream: IO[bytes], shape: Shape, dtype: "np.dtype[np.generic]") -> Array:
@@ -266,3 +254,68 @@ def _read_array(stream: IO[bytes], shape: Shape, dtype: "np.dtype[np.generic]") 
             raise DataError("short-data", "", "ends early: it changed while it was being read")
         left = left[filled:]
     return array
+
+
+def header_problems(file: DataFile, input: InputFiles, count: int | None) -> list[Problem]:
+    """`count` is how many images a file should hold, if that is known."""
+    if not file.header or not math.prod(file.header.shape):
+        return []
+    faults = _picture_faults if FORMATS[file.format].is_picture else _tensor_faults
+    problems = faults(file, input)
+    if math.prod(file.shape) > _MAX_IMAGE_VALUES or (
+        input.form.layout and len(file.header.shape) < 2
+    ):
+        file.is_readable = False
+        found = f"has the shape {dimensions(file.header.shape) or '()'}"
+        message = f"{found}, expected images of up to {MAX_SIDE:,} a side"
+        return problems or [error("wrong-shape", file.name, message, "Check that it holds images.")]
+    if file.is_readable and count not in (None, file.count):
+        message = f"holds a batch of {file.count}, but the others hold {count}"
+        problems.append(error("wrong-shape", file.name, message, "Quantizers need equal batches."))
+    if file.header.fortran:
+        hint = "A reader that ignores the flag scrambles it. Save np.ascontiguousarray(x)."
+        problems.append(warning("fortran-order", file.name, "is in Fortran order", hint))
+    return problems
+
+
+def _picture_faults(file: DataFile, input: InputFiles) -> list[Problem]:
+    if file.shape == input.form.shape:
+        return []
+    found, wanted = size_of(file.shape, "nhwc"), input.form.size
+    if found == wanted:
+        message = f"has {file.shape[2]} channels, but the others have {input.form.shape[2]}"
+        return [error("wrong-shape", file.name, message, "Convert them all alike.")]
+    message = f"it is {dimensions(found)}, expected {dimensions(wanted)} ({input.size_from})"
+    is_larger = math.prod(found) > math.prod(wanted)
+    hint = "The tool will resize it in its own way, not as your inference code does."
+    if input.size_from == "the model's input":
+        hint = "Build the set at the model's size."
+    elif file.format == "ppm":
+        message = f"{ppm.UNSAFE}: {message}" if file.is_readable else message
+        hint = "It overruns such a buffer." if is_larger else "Such a reader gets a skewed image."
+    file.is_readable = file.is_readable and file.is_photo  # which is still checked for damage
+    return [error("oversized" if is_larger else "wrong-size", file.name, message, hint)]
+
+
+def _tensor_faults(file: DataFile, input: InputFiles) -> list[Problem]:
+    assert file.header
+    problems = []
+    found, wanted = file.shape, input.form.shape
+    message = f"holds samples of {dimensions(found)}, expected {dimensions(wanted)}"
+    if found != wanted:
+        other_layout = "nhwc" if input.form.layout == "nchw" else "nchw"
+        if input.form.layout and found == input.form.in_layout(other_layout).shape:
+            hint = "Transpose them: a reshape scrambles them."
+            message = f"{message} ({input.form.layout.upper()})"
+            problems.append(error("wrong-layout", file.name, message, hint))
+        else:
+            hint = "Make it at the model's size. If the expected size is wrong, give --size."
+            problems.append(error("wrong-shape", file.name, f"{message} ({input.size_from})", hint))
+    dtype = file.header.dtype
+    if dtype.name != input.form.dtype or not dtype.isnative:
+        name = dtype.name if dtype.isnative else f"big-endian {dtype.name}"
+        message, hint = f"holds {name}, expected {input.form.dtype}", "Cast it with astype."
+        if dtype.name == "uint8":
+            hint = "These are pixels, which a cast does not normalise. Build a set from the photos."
+        problems.append(error("wrong-dtype", file.name, message, hint))
+    return problems

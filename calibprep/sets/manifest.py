@@ -20,7 +20,7 @@ from calibprep.system.arrays import UNNAMED, Array, Input, Sample
 from calibprep.system.files import checksum
 from calibprep.system.text import parse_json, read_text
 from calibprep.targets import lists
-from calibprep.targets.storage import Column
+from calibprep.targets.rules import Column
 from calibprep.targets.table import PLAIN, TARGETS, Target
 
 NAME = "manifest.json"
@@ -29,7 +29,7 @@ _Count = Annotated[int, msgspec.Meta(ge=1)]
 _INSIDE = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
-class Box(msgspec.Struct):
+class Rectangle(msgspec.Struct):
     x: int
     y: int
     width: _Count
@@ -43,10 +43,10 @@ class Image(msgspec.Struct, omit_defaults=True):
     width: _Count | None
     height: _Count | None
     file: str
-    placement: Box | None
+    placement: Rectangle | None
     source_hash: str
     checksum: str  # of its own bytes in the files, so that one sample can be read and checked
-    region: Box | None = None
+    region: Rectangle | None = None
 
 
 class File(msgspec.Struct):

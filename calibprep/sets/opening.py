@@ -1,22 +1,40 @@
-"""What a set on disk holds, ours or made elsewhere, from its list and its files' headers."""
+"""What a set on disk holds, from its manifest or its list, and from its files' headers."""
 
 import os
+import struct
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from calibprep.formats import FORMATS
 from calibprep.formats.axes import size_of
+from calibprep.formats.header import Header
 from calibprep.formats.versions import MAX_MANIFEST_BYTES
-from calibprep.problems import DataError, StrPath, UsageError, checked_path, reading
+from calibprep.problems import (
+    DataError,
+    Problem,
+    StrPath,
+    UsageError,
+    checked_path,
+    error,
+    reading,
+    warning,
+)
+from calibprep.problems.wording import dimensions
 from calibprep.sets import manifest
 from calibprep.sets.foreign import Contents, contents_of, data_file, foreign_inventory
-from calibprep.sets.inventory import Expected, Inventory
-from calibprep.sets.own import own_inventory
+from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, header_problems
+from calibprep.sets.listing import files_in, follow_list
 from calibprep.sources import as_list, find_listed, is_our_set, read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
+from calibprep.system.files import open_regular
 from calibprep.system.text import parse_json, read_text
 from calibprep.targets import lists
+from calibprep.targets.rules import main_column, member_name
+from calibprep.targets.table import Target
 
 _PICTURES_LOOKED_AT = 8
 
@@ -112,3 +130,59 @@ def is_surely_a_set(data: Any) -> bool:
 def manifest_at(path: StrPath) -> manifest.Manifest | None:
     folder = folder_of(path)
     return manifest.read(folder) if _has_our_manifest(folder) else None
+
+
+def own_inventory(folder: Path, expected: Expected) -> Inventory:
+    content = manifest.read(folder)
+    columns, inputs, problems = content.columns, [], []
+    spans = _member_spans(folder / content.archive) if content.archive else {}
+    for at, (_, form, format, _) in enumerate(columns):
+        entries = content.files[at :: len(columns)]
+        files = [DataFile(e.name, folder / e.name, format, checksum=e.checksum) for e in entries]
+        inputs.append(InputFiles(form, format, files, "as the manifest says"))
+        for file in files:
+            if archive := content.archive:
+                file.member = member_name(archive, file.name, form.name)
+                file.name, file.path = f"{archive}:{file.member}", folder / archive
+                file.span = spans.get(file.member)
+            raw = Header(form.shape, np.dtype(form.dtype), 0)
+            problems += file.inspect(raw, lambda sides: sides[1:])
+            problems += header_problems(file, inputs[-1], len(content.images) // len(files))
+    main = inputs[columns.index(main_column(columns, expected.input_name))]
+    if main.form.layout and expected.size and expected.size != main.form.size:
+        message = f"the set was built with size {dimensions(main.form.size)}, "
+        message += f"expected {dimensions(expected.size)} ({expected.size_from})"
+        hint = "Build it again at that size, which --model takes from the model."
+        problems.append(error("wrong-size", "", message, hint))
+    return Inventory(folder, inputs, main, problems, folder / lists.NAME, content)
+
+
+def _member_spans(path: Path) -> dict[str, tuple[int, int]]:
+    """Where each uncompressed member lies, as zipfile would read up to a sample to reach it."""
+    spans = {}
+    try:
+        with open_regular(path)[0] as stream:
+            for member in zipfile.ZipFile(stream).infolist():
+                stream.seek(member.header_offset + 26)  # to the lengths of its name and its extras
+                start = member.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
+                if member.compress_type == zipfile.ZIP_STORED:
+                    spans[member.filename] = start, member.file_size
+    except (OSError, ValueError, NotImplementedError, struct.error, zipfile.BadZipFile):
+        return {}  # reading a member will say what is wrong
+    return spans
+
+
+def surrounding_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    """The list, and strays. A stream goes by the manifest, but other tools go by these."""
+    assert inventory.manifest
+    names, listing = inventory.manifest.names_on_disk, inventory.root / lists.NAME
+    suffixes = tuple({Path(name).suffix: None for name in names})
+    if listing.exists():
+        problems = follow_list(listing, names, suffixes, target, is_ours=True)[1]
+    else:
+        problems = [error("missing-list", lists.NAME, "is missing", "Run `calibprep relist`.")]
+    strays = {name for name in files_in(inventory.root) if name.endswith(suffixes)} - set(names)
+    hint = "Remove it: some tools read every file in the folder."
+    return problems + [
+        warning("unlisted", name, "is not part of the set", hint) for name in sorted(strays)
+    ]

@@ -23,7 +23,7 @@ from calibprep.system import linux
 from calibprep.system.arrays import Array, Sample, Shape
 from calibprep.system.files import MIB, checksum, file_checksum
 from calibprep.system.workers import Workers
-from calibprep.targets.storage import Column, archive_for, file_names, member_name
+from calibprep.targets.rules import Column, archive_for, file_names, member_name
 from calibprep.targets.table import Target
 
 _UNIX = 3  # which a zip names as its maker, on any system

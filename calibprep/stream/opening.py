@@ -111,14 +111,14 @@ def _validated(look: FirstLook, model: Model, options: Options) -> Samples:
 def _recipe_for(inventory: Inventory, fields: PartialRecipe, path: Path) -> Recipe | None:
     """The recipe that the options give to a set, or None if it keeps its own."""
     if fields.get("scale") is None:
-        if inventory.format == "raw" and not inventory.manifest:
+        if inventory.main.format == "raw" and not inventory.manifest:
             message = "holds raw files, which do not say how their values were made"
             raise UsageError(message, "Give --preset.", path)
         return None
-    if inventory.layout is None:
-        message = f"holds samples of {dimensions(inventory.shape)}, which are no images"
+    if inventory.form.layout is None:
+        message = f"holds samples of {dimensions(inventory.form.shape)}, which are no images"
         raise UsageError(message, "Leave the recipe out.", path)
-    width, height = inventory.size
-    if fields.get("dtype") == "float16" and inventory.dtype == "float32":
+    width, height = inventory.form.size
+    if fields.get("dtype") == "float16" and inventory.form.dtype == "float32":
         fields = without(fields, "dtype")
     return completed(PartialRecipe(width=width, height=height) | fields)

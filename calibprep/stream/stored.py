@@ -20,13 +20,13 @@ from calibprep.sets.inventory import DataFile, Inventory
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.writing import sample_checksum
 from calibprep.stream.samples import Samples
-from calibprep.system.arrays import Array, Input, Sample
+from calibprep.system.arrays import Array, Sample
 from calibprep.system.files import checksum
 from calibprep.system.shell import shell_path
 from calibprep.targets import lists
 from calibprep.validation import audit
+from calibprep.validation.audit import measure
 from calibprep.validation.fitness import departures
-from calibprep.validation.measuring import measure
 
 # Only warnings for the tools that resize photos, but samples must have one shape.
 _SIZE_CODES = ("oversized", "wrong-size")
@@ -49,10 +49,7 @@ class SetReader:
         if content:
             self.forms = [c.stored if c.by_recipe else c.served for c in content.columns]
             self.checksums = [image.checksum for image in content.images]
-
-    @property
-    def main_form(self) -> Input:
-        return self.forms[self.inventory.position]
+        self.main_form = next(form for form in self.forms if form.name == inventory.form.name)
 
     @property
     def stored_recipe(self) -> Recipe | None:
@@ -60,10 +57,10 @@ class SetReader:
         inventory = self.inventory
         if inventory.manifest and inventory.recipe:
             return inventory.manifest.stored_recipe
-        if not inventory.is_picture:
+        if not inventory.main.is_picture:
             return None
-        (width, height), layout = inventory.size, self.main_form.layout
-        channels = "gray" if inventory.channels == 1 else "rgb"
+        (width, height), layout = inventory.form.size, self.main_form.layout
+        channels = "gray" if inventory.form.channels == 1 else "rgb"
         return Recipe(width=width, height=height, channels=channels, layout=layout, dtype="uint8")
 
     def __iter__(self) -> Iterator[Sample]:
@@ -125,7 +122,7 @@ def skipped_of(content: Manifest | None) -> list[Problem]:
 
 
 def _raise_first_error(inventory: Inventory, path: StrPath, recipe: Recipe | None) -> None:
-    unserved = {file.name for file in inventory.files if not file.is_listed}
+    unserved = {file.name for file in inventory.main.files if not file.is_listed}
     for problem in inventory.problems:
         is_fatal = problem.severity == "error" or problem.code in _SIZE_CODES
         if is_fatal and problem.file not in unserved:
@@ -190,24 +187,24 @@ def stored_samples(
     inputs, recast = list(reader.forms), None
     if recipe and reader.stored_recipe:
         recast = Recasting(reader.stored_recipe, recipe)
-        inputs[inventory.position] = manifest.input_of(recipe, inventory.name)
+        inputs[inputs.index(reader.main_form)] = manifest.input_of(recipe, inventory.form.name)
 
     def fill(index: int, out: Sample) -> None:
         for name, array in reader[index].items():
-            if recast and name == inventory.name:
+            if recast and name == inventory.form.name:
                 recast(array, reader.origins[index].placement, out[name])
             else:
                 out[name][...] = array
 
     channels = content.stored_recipe.channels if content and recipe else "rgb"
-    data_files = [file.path for each in inventory.inputs for file in each.files]
+    data_files = [file.path for file in inventory.all_files]
     return Samples(
         reader.origins,
         fill,
         reader.checksums,
-        conversion=f"({channels!r}, {inventory.layout!r}, {spelt_out(recipe)})",
+        conversion=f"({channels!r}, {inventory.form.layout!r}, {spelt_out(recipe)})",
         inputs=inputs,
-        image_input=inventory.name,
+        image_input=inventory.form.name,
         recipe=recipe,
         batch_size=batch_size or _own_batch_size(inventory),
         name=path.resolve().name,
@@ -228,29 +225,29 @@ def departures_from(content: manifest.Manifest, recipe: Recipe, path: StrPath) -
 
 
 def _own_recipe(inventory: Inventory) -> Recipe | None:
-    if inventory.is_picture and not inventory.manifest:
-        return Recipe(width=inventory.size[0], height=inventory.size[1])
+    if inventory.main.is_picture and not inventory.manifest:
+        return Recipe(width=inventory.form.size[0], height=inventory.form.size[1])
     return inventory.recipe
 
 
 def _own_batch_size(inventory: Inventory) -> int:
     if inventory.manifest:
         return inventory.manifest.batch_size
-    return inventory.listed[0].count if len(inventory.listed) > 1 else 1
+    return inventory.main.listed[0].count if len(inventory.main.listed) > 1 else 1
 
 
 def _read_through(reader: SetReader, recipe: Recipe | None, path: StrPath) -> None:
     """Learn the checksums of data made elsewhere, unless the audit proves its values wrong."""
     inventory = reader.inventory
-    if inventory.listed[0].member:
+    if inventory.main.listed[0].member:
         hint = "Make a set of it with `calibprep convert`, and open that."
         raise UsageError("is NPZ, which cannot be read a sample at a time", hint, path)
-    places = [file.place(at) for file in inventory.listed for at in range(file.count)]
+    places = [file.place(at) for file in inventory.main.listed for at in range(file.count)]
     measures = []
     for place, sample in zip(places, reader, strict=True):
-        image = sample[inventory.name]
-        if inventory.layout and image.dtype.kind == "f":
-            measures.append(measure(place, image, inventory.layout))
+        image = sample[inventory.form.name]
+        if inventory.form.layout and image.dtype.kind == "f":
+            measures.append(measure(place, image, inventory.form.layout))
     values = values_of(recipe) if recipe and recipe.dtype else None
     for problem in audit.judge(measures, values, None):
         if problem.code == "out-of-range":

@@ -1,6 +1,7 @@
 """Names for arrays, and for the sample that they make up."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,22 @@ class Input(NamedTuple):
     dtype: str
     layout: str | None = None  # "nchw" or "nhwc", if it has channels, rows and columns
 
+    def __str__(self) -> str:
+        return f"{'x'.join(map(str, self.shape)) or 'one'} {self.dtype}"
+
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """An image's width and height, and otherwise zeros."""
+        height, width = self.in_layout("nhwc").shape[:2] if self.layout else (0, 0)
+        return width, height
+
+    @property
+    def channels(self) -> int:
+        return self.in_layout("nhwc").shape[2] if self.layout else 0
 
     def has_form_of(self, other: "Input") -> bool:
         """Whether the two differ in their names at most."""
@@ -39,6 +53,11 @@ class Input(NamedTuple):
     def arranged_as(self, other: "Input", array: Array) -> Array:
         """An array of this form in the other's layout. It may be a view."""
         return array if self.layout == other.layout else array.transpose(_AXES[other.layout])
+
+
+def image_among(forms: Iterable[Input]) -> Input:
+    """Where neither a recipe, a model nor the user names the image's input, it is the largest."""
+    return max(forms, key=lambda form: (form.layout is not None, math.prod(form.shape)))
 
 
 def one_or_all(by_name: dict[str, Any]) -> Any:

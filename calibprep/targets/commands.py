@@ -8,15 +8,87 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calibprep.problems.wording import dimensions
+from calibprep.recipes.recipe import Recipe
+from calibprep.system.arrays import Input
 from calibprep.system.shell import shell_path, shell_word
 from calibprep.targets import deepstream
-from calibprep.targets.handover import Handover, ToolInput
 from calibprep.targets.trtexec import by_input, shapes_value
 
+_UNKNOWN_VALUES = ["MEAN"], ["STD"], ["1/STD"]
 Lines = Iterator[str]
 
 
-class Result(NamedTuple):
+class Pixels(NamedTuple):
+    """An image that the tool normalises: (pixel - mean) / std, or (pixel - mean) * norm."""
+
+    width: int
+    height: int
+    channels: str
+    layout: str  # the model's
+    mean: list[str]
+    std: list[str]
+    norm: list[str]
+
+    @property
+    def channel_count(self) -> int:
+        return 1 if self.channels == "gray" else 3
+
+    @property
+    def has_values(self) -> bool:
+        return (self.mean, self.std, self.norm) != _UNKNOWN_VALUES
+
+
+class ToolInput(NamedTuple):
+    """What a tool's command says of one input."""
+
+    name: str
+    shape: tuple[int, ...]  # of a batch, in the model's order
+    first_file: Path
+    layout: str | None  # the model's, if it has channels, rows and columns
+    is_reordered: bool  # the files hold it channels last, and the model takes it channels first
+    is_dynamic: bool  # the model leaves a side open
+    pixels: Pixels | None  # None: the files hold finished values
+
+
+class Handover(NamedTuple):
+    folder: Path
+    list_file: Path
+    sample_count: int
+    file_count: int
+    batch_size: int
+    inputs: list[ToolInput]
+    model: str | None
+    recipe: Recipe | None
+
+    @property
+    def pixels(self) -> Pixels:
+        """For a tool that takes one input, and normalises it."""
+        assert self.inputs[0].pixels
+        return self.inputs[0].pixels
+
+
+def pixels_of(image: Input, recipe: Recipe | None) -> Pixels:
+    # Without a recipe the channels are in the model's order already, which "rgb" leaves alone.
+    channels = recipe.channels if recipe else "gray" if image.channels == 1 else "rgb"
+    values = _in_pixel_units(recipe) if recipe and recipe.dtype else _UNKNOWN_VALUES
+    return Pixels(*image.size, channels, image.layout or "nchw", *values)
+
+
+def _in_pixel_units(recipe: Recipe) -> tuple[list[str], list[str], list[str]]:
+    scale = recipe.scale or 1
+    return (
+        [_decimal(mean / scale) for mean in recipe.mean],
+        [_decimal(std / scale) for std in recipe.std],
+        [_decimal(scale / std) for std in recipe.std],
+    )
+
+
+def _decimal(number: float) -> str:
+    """Always with a point: RKNN refuses a list that mixes whole numbers and floats."""
+    return repr(float(f"{number:.9g}"))
+
+
+class ToolResult(NamedTuple):
     """What a tool makes, as `compare` takes it. {stem} is the model's name without its suffix."""
 
     argument: str
@@ -24,14 +96,14 @@ class Result(NamedTuple):
     values: str = "--preset NAME"  # the options for a set of pixels
 
 
-SAVED_OUTPUTS = Result("OUTPUTS", "save its outputs for this set's samples in a folder, and")
+SAVED_OUTPUTS = ToolResult("OUTPUTS", "save its outputs for this set's samples in a folder, and")
 
 
-def run_by(runtime: str) -> Result:
-    return Result("FILE.py:FUNCTION", f"write a function that runs it in {runtime}, and")
+def run_by(runtime: str) -> ToolResult:
+    return ToolResult("FILE.py:FUNCTION", f"write a function that runs it in {runtime}, and")
 
 
-def comparison(given: Handover, result: Result) -> Lines:
+def comparison(given: Handover, result: ToolResult) -> Lines:
     candidate = result.argument.format(stem=Path(given.model or "MODEL").stem)
     words = ["calibprep compare", _model(given), shell_word(candidate), shell_path(given.folder)]
     if given.recipe and not given.recipe.dtype:
@@ -110,7 +182,7 @@ def onnx2tf(given: Handover) -> Lines:
     if dynamic := [one for one in given.inputs if one.is_dynamic]:
         words += ["-ois", *(shell_word(f"{one.name}:{_commas(one.shape)}") for one in dynamic)]
     yield " ".join(words)
-    yield "# The values are finished, so its mean is 0 and its std is 1."
+    yield "# The set is normalised already, so this gives a mean of 0 and a std of 1."
     if not given.model:
         yield "# Build with --model to fit this command to the input's name, layout and shape."
 
@@ -150,7 +222,7 @@ def rknn(given: Handover) -> Lines:
     yield f"rknn.config({settings})"
     yield f"rknn.build(do_quantization=True, dataset={str(given.list_file)!r})"
     if not any(images):
-        yield "# The values are finished, so set no mean or std, and feed the same on the board."
+        yield "# The set is normalised already. Set no mean or std, and normalise on the board."
     if len(images) > 1 and not given.model:
         order = ", ".join(repr(one.name) for one in given.inputs)
         yield f"# The model's inputs must be in this order: {order}. --model sees to that."

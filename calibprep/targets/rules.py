@@ -1,18 +1,20 @@
-"""What a target makes of a recipe, and what it refuses."""
+"""What a target makes of a recipe, in which form it keeps each input, and what it refuses."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from calibprep.formats import FORMATS
 from calibprep.problems import Problem, UsageError, one_of, warning
-from calibprep.problems.wording import counted, dimensions, spell
+from calibprep.problems.wording import counted, dimensions, some, spell
 from calibprep.recipes.description import values_in_words
 from calibprep.recipes.fields import SCALE_HINT
 from calibprep.recipes.recipe import Recipe, plain_pixels, values_of
 from calibprep.recipes.values import in_channel_order
+from calibprep.system.arrays import Input, image_among
 from calibprep.targets import deepstream
 from calibprep.targets.table import PLAIN, Target, target_named
 
@@ -45,7 +47,9 @@ def stored_form(target: Target, recipe: Recipe) -> Recipe:
             recipe = replace(recipe, dtype="float32", scale=1)
     elif recipe.dtype is None:
         hint = f"{SCALE_HINT} For plain pixels, give --dtype uint8."
-        raise UsageError(f"{target.format} files hold values, and the recipe has none", hint)
+        raise UsageError(
+            f"{target.format} files hold normalised values, but the recipe has no scale", hint
+        )
     if target.dtype not in (None, recipe.dtype):
         message = f"{target.about} reads {target.dtype}, but the recipe gives {recipe.dtype}"
         raise UsageError(message, "Give --dtype float32, and the model's values.")
@@ -60,10 +64,6 @@ def images_per_file(target: Target, batch_size: int) -> int | None:
     if target.per_file == "all":
         return None
     return 1 if FORMATS[target.format].is_picture else batch_size
-
-
-def file_name(target: Target, number: int) -> str:
-    return target.stem.format(number) + FORMATS[target.format].suffix
 
 
 def value_warnings(target: Target, recipe: Recipe) -> list[Problem]:
@@ -117,3 +117,88 @@ def count_warnings(target: Target, count: int) -> list[Problem]:
     message = f"the set has {counted(count, 'image')}, and {target.about} {verb} {target.advised:,}"
     hint = "It exits at the end of a shorter list. " if target.size else ""
     return [warning("few-images", "", message, f"{hint}Build with --count {target.advised}.")]
+
+
+class Column(NamedTuple):
+    """One input of a set, and its files."""
+
+    served: Input  # as the model takes it
+    stored: Input
+    format: str
+    by_recipe: bool = False
+
+
+def columns_for(target: Target, inputs: list[Input], by_recipe: Input | None) -> list[Column]:
+    """`by_recipe` is the stored form of the input that a recipe makes, if there is one."""
+    if len(inputs) > 1 and not target.several:
+        message = f"{_reader(target)} takes one input, but the samples have {len(inputs)}: "
+        hint = "Write --format npy, or choose a target for several inputs."
+        raise UsageError(message + some([each.name for each in inputs]), hint)
+    return [
+        Column(each, by_recipe, target.format, by_recipe=True)
+        if by_recipe and each.name == by_recipe.name
+        else _column(target, each, is_alone=len(inputs) == 1)
+        for each in inputs
+    ]
+
+
+def main_column(columns: list[Column], name: str | None = None) -> Column:
+    """The image's input is the one that a recipe makes, or else the named or the largest one."""
+    by_name = {column.served.name: column for column in columns}
+    name = name if name in by_name else image_among(each.stored for each in columns).name
+    return next((column for column in columns if column.by_recipe), by_name[name])
+
+
+def file_names(target: Target, columns: list[Column], number: int) -> list[str]:
+    """Of the files with this number, one for each input."""
+    stem = target.several.stem if target.several and len(columns) > 1 else target.stem
+    return [stem.format(number, at) + FORMATS[c.format].suffix for at, c in enumerate(columns)]
+
+
+def archive_for(target: Target, columns: list[Column]) -> str | None:
+    if target.several and target.several.archive and len(columns) > 1:
+        return target.several.archive
+    return target.archive
+
+
+def member_name(archive: str, file_name: str, input_name: str) -> str:
+    return f"{input_name}.npy" if archive.endswith(".npz") else file_name
+
+
+def _column(target: Target, form: Input, is_alone: bool) -> Column:
+    found = f"{form.name or 'a sample'} is {form}"
+    if target.normalises == "tool":
+        if _are_pixels(target, form):
+            pixels = form.in_layout("nhwc" if FORMATS[target.format].is_picture else target.layout)
+            check_size(target, (pixels.shape[1], pixels.shape[0]))
+            return Column(form, pixels._replace(dtype=target.dtype or "uint8"), target.format)
+        if not is_alone and target.several and target.several.other_format:
+            return Column(form, form, target.several.other_format)
+        message = f"{_reader(target)} takes 8-bit pixels and normalises them itself, but {found}"
+        hint = (
+            "The pixels cannot be recovered without the recipe that made these values. "
+            "Give that recipe, or give uint8 images, or choose a target that takes values."
+        )
+        raise UsageError(message, hint)
+    # Whole numbers beside the image, such as sizes and masks, mean the same as floats.
+    is_integer = not form.dtype.startswith("float")
+    can_be_cast = is_integer and not is_alone and not _are_pixels(target, form)
+    if target.dtype not in (None, form.dtype) and not can_be_cast:
+        message = f"{_reader(target)} reads {target.dtype}, but {found}"
+        raise UsageError(message, f"Give it the model's values as {target.dtype}.")
+    if (target.layout and len(form.shape) > 3) or (target.format == "batch" and not form.layout):
+        message = f"{_reader(target)} expects images, but {found}"
+        raise UsageError(message, "Arrange the axes as the tool wants them, and write --format.")
+    stored = form.in_layout(target.layout)._replace(dtype=target.dtype or form.dtype)
+    return Column(form, stored, target.format)
+
+
+def _are_pixels(target: Target, form: Input) -> bool:
+    if form.dtype != "uint8" or form.layout is None:
+        return False
+    allowed = {"ppm": (3,), "png": (1, 3)}.get(target.format, (1, 3, 4))
+    return form.channels in allowed
+
+
+def _reader(target: Target) -> str:
+    return target.about or f"a {target.format.upper()} set"

@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from calibprep.problems import one_of
 from calibprep.targets import commands
-from calibprep.targets.handover import Handover
+from calibprep.targets.commands import Handover
 
 
-class Several(NamedTuple):
+class SeveralInputs(NamedTuple):
     """How a tool takes a model's several inputs. Each has files of its own."""
 
     stem: str = "{0:06d}_{1}"  # from the file's number and the input's
@@ -22,7 +22,7 @@ class Target(NamedTuple):
     about: str
     format: str
     instructions: Callable[[Handover], Iterable[str]] | None = None
-    result: commands.Result = commands.SAVED_OUTPUTS
+    result: commands.ToolResult = commands.SAVED_OUTPUTS
     # Who turns pixels into values. "tool" gets pixels, so that nothing is normalised twice.
     normalises: Literal["data", "tool"] = "data"
     layout: str | None = None  # None: the model's own
@@ -40,19 +40,19 @@ class Target(NamedTuple):
     also_reads: tuple[str, ...] = ()
     archive: str | None = None  # the zip file that the data files are packed into
     since: int = 1  # the first format version whose readers know this target
-    several: Several | None = None  # None: it takes only one input
+    several: SeveralInputs | None = None  # None: it takes only one input
 
 
 _QUALCOMM = Target(
     "",
     "raw",
-    result=commands.Result("output", "give the same list to qnn-net-run, and"),
+    result=commands.ToolResult("output", "give the same list to qnn-net-run, and"),
     dtype="float32",
     per_file="image",
     lines="absolute",
     splits_at_spaces=True,
     advised=50,
-    several=Several(separator=" ", names_inputs=True),
+    several=SeveralInputs(separator=" ", names_inputs=True),
 )
 
 TARGETS = {
@@ -60,9 +60,9 @@ TARGETS = {
         "TensorRT, through calibrate or quantize",
         "npy",
         commands.tensorrt,
-        commands.Result("int8.onnx", "with that file or with an engine's saved outputs,"),
+        commands.ToolResult("int8.onnx", "with that file or with an engine's saved outputs,"),
         also_reads=("npz",),
-        several=Several(),
+        several=SeveralInputs(),
         dtype="float32",
         since=2,
     ),
@@ -81,9 +81,9 @@ TARGETS = {
         "NVIDIA ModelOpt",
         "npy",
         commands.modelopt,
-        commands.Result("int8.onnx"),
+        commands.ToolResult("int8.onnx"),
         also_reads=("npz",),
-        several=Several("calibration_{1}", archive="calibration.npz"),
+        several=SeveralInputs("calibration_{1}", archive="calibration.npz"),
         stem="calibration",
         per_file="all",
     ),
@@ -91,8 +91,8 @@ TARGETS = {
         "onnx2tf",
         "npy",
         commands.onnx2tf,
-        commands.Result("saved_model/{stem}_full_integer_quant.tflite"),
-        several=Several("calibration_{1}"),
+        commands.ToolResult("saved_model/{stem}_full_integer_quant.tflite"),
+        several=SeveralInputs("calibration_{1}"),
         layout="nhwc",
         dtype="float32",
         stem="calibration",
@@ -120,7 +120,7 @@ TARGETS = {
         splits_at_spaces=True,
         advised=20,
         also_reads=("npy", "jpg", "bmp"),
-        several=Several(separator=" ", other_format="npy"),
+        several=SeveralInputs(separator=" ", other_format="npy"),
     ),
     "qnn": _QUALCOMM._replace(
         about="Qualcomm's QNN or SNPE converter",
@@ -164,7 +164,7 @@ TARGETS = {
         "trtexec",
         "raw",
         commands.trtexec,
-        several=Several(),
+        several=SeveralInputs(),
         feeds_whole_files=True,
     ),
     "onnx-test-data": Target(
@@ -172,7 +172,7 @@ TARGETS = {
         "pb",
         commands.onnx_test_data,
         stem="test_data_set_{}/input_0",
-        several=Several("test_data_set_{0}/input_{1}"),
+        several=SeveralInputs("test_data_set_{0}/input_{1}"),
         feeds_whole_files=True,
     ),
     "pulsar2": Target(
@@ -221,9 +221,9 @@ TARGETS = {
 # A set built for no tool in particular.
 PLAIN = {
     "ppm": Target("", "ppm", normalises="tool", lines="stems"),
-    "npy": Target("", "npy", several=Several()),
+    "npy": Target("", "npy", several=SeveralInputs()),
     "png": Target("", "png", normalises="tool"),
-    "raw": Target("", "raw", several=Several()),
+    "raw": Target("", "raw", several=SeveralInputs()),
 }
 
 

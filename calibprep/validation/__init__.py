@@ -107,12 +107,12 @@ def examine(
 
 
 def _scope(path: StrPath, inventory: Inventory, expected: Expected) -> Iterator[str]:
-    noun = "image" if inventory.layout and not inventory.others else "sample"
-    samples = counted(sum(file.apparent_count for file in inventory.files), noun)
-    files = [file for each in inventory.inputs for file in each.files]
+    noun = "image" if inventory.form.layout and not inventory.others else "sample"
+    samples = counted(sum(file.apparent_count for file in inventory.main.files), noun)
+    files = inventory.all_files
     formats = "/".join(sorted({file.format.upper() for file in files}))
-    size = dimensions(inventory.size if inventory.layout else inventory.shape)
+    size = dimensions(inventory.form.size if inventory.form.layout else inventory.form.shape)
     where = f"{counted(len(files), f'{formats} file')} of {path}"
-    yield f"Checked {samples} in {where} against {size} ({inventory.size_from})"
-    if inventory.channels in (1, 3) and stored_values(inventory, expected) is None:
-        yield "Values are only compared with each other. A --preset checks more."
+    yield f"Checked {samples} in {where} against {size} ({inventory.main.size_from})"
+    if inventory.form.channels in (1, 3) and stored_values(inventory, expected) is None:
+        yield "The values were only compared with each other. Give --preset to check more."

@@ -1,19 +1,22 @@
-"""Judges measured images: against the recipe if its values are known, else against each other."""
+"""Measures each image's values, and judges them against the recipe or else against each other."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
 
 from calibprep.problems import Problem, error, warning
 from calibprep.problems.wording import spell
 from calibprep.recipes.presets import IMAGENET
-from calibprep.recipes.values import BLACK_AND_WHITE, Values, in_channel_order
-from calibprep.sampling.frames import BLACK_HINT, BLACK_LEVEL, FLAT_HINT
+from calibprep.recipes.values import BLACK_AND_WHITE, Values, channels_last, in_channel_order
+from calibprep.sampling.frames import BLACK_HINT, BLACK_LEVEL, FLAT_HINT, Place, extremes, sampled
 from calibprep.system.arrays import Array
-from calibprep.validation.measuring import Measure
 
+_FEW = 24  # so few values can be evenly spaced by chance
+_SMOOTHER = 0.6  # the share of its roughness that an image keeps once it is unscrambled
 _NARROW = 0.6  # a step or a range under this share of the recipe's belongs to another scale
 _OVERSHOOT = 100  # pixel levels, which a bicubic filter stays under
 _ABSURD = 1e6
@@ -21,8 +24,119 @@ _SPOILING = ("not-finite", "range-outlier", "out-of-range")  # one such value ou
 _SCALE_HINT = "One such image can ruin every range. Make it again with the model's preprocessing."
 
 
+class ImageFigures(NamedTuple):
+    place: Place
+    low: Array  # for each channel
+    high: Array
+    # The gap between neighbouring values, which shows the scale even in a dark photo.
+    # 0 if they are continuous, as after resizing in floats; None if there are too few to tell.
+    step: float | None
+    background: Array | None  # the usual colour of an image with few values, such as a page
+    is_flat: bool  # apart from bars of padding
+    padding: Array | None
+    is_scrambled: bool  # smooth only when read in the other layout
+    is_noise: bool
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).all())
+
+    @property
+    def span(self) -> float:
+        return float((self.high - self.low).max())
+
+    @property
+    def range_in_words(self) -> str:
+        return f"{self.low.min():.4g} to {self.high.max():.4g}"
+
+
+def measure(place: Place, tensor: Array, layout: str) -> ImageFigures:
+    image = channels_last(tensor, layout)
+    with np.errstate(all="ignore"):
+        low, high = (ends.astype(np.float64) for ends in extremes(image))
+        green = sampled(image[..., image.shape[2] // 2], min(96, *image.shape[:2]))
+        levels = np.unique(green).astype(np.float64)
+        other = _in_other_layout(tensor, layout) if image.shape[2] == 3 else image
+        roughness, other_roughness = _roughness(image, rows=16), _roughness(other, rows=16)
+        return ImageFigures(
+            place,
+            low,
+            high,
+            step=_step(levels, green.size),
+            background=np.median(sampled(image), axis=(0, 1)) if len(levels) < _FEW else None,
+            is_flat=len(levels) <= 2 and _is_bars(image),
+            padding=_padding(image),
+            is_scrambled=other_roughness < _SMOOTHER * roughness and _is_scrambled(image, other),
+            is_noise=min(roughness, other_roughness) > float(green.std(dtype=np.float64)) > 0,
+        )
+
+
+def _step(levels: Array, samples: int) -> float | None:
+    if len(levels) > 257:  # 8 bits, and padding that was added after normalising
+        return 0
+    if not 8 <= len(levels) <= samples / 2:
+        return None
+    gaps = np.sort(np.diff(levels))
+    step = gaps[len(gaps) // 4]
+    # Sparse images that were resized in floats have few values too, but not evenly spaced ones.
+    multiples = gaps[gaps < 8.5 * step] / step
+    if (np.abs(multiples - np.rint(multiples)) < 0.3).mean() < 0.85:
+        return 0
+    return float(gaps[np.abs(gaps / step - 1) < 0.3].mean())
+
+
+def _in_other_layout(tensor: Array, layout: str) -> Array:
+    """The same bytes, as H x W x 3, if the layout is not the stated one."""
+    height, width = channels_last(tensor, layout).shape[:2]
+    if layout == "nchw":
+        return tensor.reshape(height, width, 3)
+    return channels_last(tensor.reshape(3, height, width), "nchw")
+
+
+def _roughness(image: Array, rows: int) -> float:
+    """The mean difference between a pixel and the one below it, in about that many rows."""
+    if len(image) < 8:
+        return math.nan
+    stride = max(1, len(image) // rows)
+    upper, lower = image[:-1:stride], image[1::stride]
+    return float(np.abs(upper.astype(np.float64) - lower).mean())
+
+
+def _is_scrambled(image: Array, other: Array) -> bool:
+    """The closer look, as a page with a few lines of text can be smoother in the other layout too.
+
+    A scramble leaves a pixel's channels no more alike than two pixels are.
+    """
+    if not _roughness(other, len(other)) < 0.8 * _roughness(image, len(image)):
+        return False
+    within_pixels = min(_unlikeness(image[..., first], image[..., first + 1]) for first in (0, 1))
+    between_pixels = _unlikeness(image[:, :-1, 2], image[:, 1:, 0])
+    return within_pixels > 0.3 * between_pixels + 1e-6
+
+
+def _unlikeness(one: Array, other: Array) -> float:
+    """0 if one follows from the other by a line, and 1 if they have nothing in common."""
+    x, y = (plane.ravel() - plane.mean(dtype=np.float64) for plane in (one, other))
+    x, y = x.astype(np.float64), y.astype(np.float64)
+    return float(1 - abs(x @ y) / (np.sqrt((x @ x) * (y @ y)) or 1))
+
+
+def _is_bars(image: Array) -> bool:
+    for lines in (image, image.transpose(1, 0, 2)):
+        if (lines == lines[:, :1]).all():
+            return int((lines[1:, 0] != lines[:-1, 0]).any(axis=1).sum()) <= 2
+    return False
+
+
+def _padding(image: Array) -> Array | None:
+    """The colour of a bar at the bottom or on the right, where every letterbox has one."""
+    corner = image[-1, -1]
+    has_bar = (image[-2:] == corner).all() or (image[:, -2:] == corner).all()
+    return corner.astype(np.float64) if has_bar else None
+
+
 def judge(
-    measures: list[Measure], values: Values | None, fill: tuple[int, int, int] | None
+    measures: list[ImageFigures], values: Values | None, fill: tuple[int, int, int] | None
 ) -> list[Problem]:
     """`values` and `fill` are what these images should have, where that is known."""
     finite = [m for m in measures if m.is_finite]
@@ -44,7 +158,9 @@ def judge(
         return problems + (_wrong_padding(sound, values, fill) if values and fill else [])
 
 
-def judge_structure(measures: list[Measure], layout: str, judged: list[Problem]) -> list[Problem]:
+def judge_structure(
+    measures: list[ImageFigures], layout: str, judged: list[Problem]
+) -> list[Problem]:
     """Faults that a recipe cannot make. `judged` is what is known of the images' values."""
     wild = {(problem.file, problem.index) for problem in judged if problem.code in _SPOILING}
     measures = [m for m in measures if m.place not in wild]
@@ -59,7 +175,7 @@ def judge_structure(measures: list[Measure], layout: str, judged: list[Problem])
     return [_warning("wrong-layout", m, message, hint) for m in measures if m.is_scrambled]
 
 
-def _against_recipe(measures: list[Measure], values: Values) -> list[Problem]:
+def _against_recipe(measures: list[ImageFigures], values: Values) -> list[Problem]:
     level = float(values.scale or 1) / values.std[len(values.std) // 2]
     allowed = "{:.4g} to {:.4g}".format(*values.limits)
     has_steps = _typical_step(measures) is not None
@@ -75,8 +191,13 @@ def _against_recipe(measures: list[Measure], values: Values) -> list[Problem]:
         ends = values.levels(np.array([m.low, m.high]))
         excess = max(-ends.min(), ends.max() - 255)
         found = f"has values from {m.range_in_words}"
-        is_fine = m.step is not None and m.step < _NARROW * level
-        has_fine_steps = is_fine and has_steps and m.step != 0
+        # In an 8-bit photo, neighbouring values lie one pixel level apart.
+        step_is_too_small = m.step is not None and m.step < _NARROW * level
+        is_continuous = m.step == 0  # as after resizing in floats, which hides the scale
+        shows_a_smaller_scale = step_is_too_small and has_steps and not is_continuous
+        spans_one_level = step_is_too_small and m.span < 1.5 * level
+        shares_the_mistake = is_set_mistaken and (is_continuous or shows_a_smaller_scale)
+        proves_a_mistake = shows_a_smaller_scale and _has_another_scale(m, values, level)
         if 1 < excess < _OVERSHOOT and m.span >= 16 * level and _may_overshoot(m, values, level):
             hint = "Resizing in floats overshoots. That is fine if inference does the same."
             message = f"{found}, a little past the recipe's {allowed}"
@@ -84,31 +205,29 @@ def _against_recipe(measures: list[Measure], values: Values) -> list[Problem]:
         elif excess > 1:
             message = f"{found}, {_excess(m, values, ends)}{_likely_cause(m, values)}"
             problems.append(_error("out-of-range", m, message, _SCALE_HINT))
-        elif (
-            (is_fine and m.span < 1.5 * level)
-            or (is_set_mistaken and (m.step == 0 or has_fine_steps))
-            or (has_fine_steps and _has_another_scale(m, values, level))
-        ):
+        elif spans_one_level or shares_the_mistake or proves_a_mistake:
             message = f"{found}, only a sliver of the recipe's {allowed}{_likely_cause(m, values)}"
             problems.append(_error("narrow-range", m, message, _SCALE_HINT))
-        elif (is_set_narrow and m.step == 0) or (has_fine_steps and not _has_over_8_bits(m)):
+        elif (is_set_narrow and is_continuous) or (
+            shows_a_smaller_scale and not _has_over_8_bits(m)
+        ):
             doubtful.append(m)
     return problems + _narrow_warning(doubtful, values, allowed)
 
 
-def _has_over_8_bits(m: Measure) -> bool:
+def _has_over_8_bits(m: ImageFigures) -> bool:
     """Whether it spans more steps than a photo has, which only resizing in floats brings about."""
     return m.step is not None and m.span > 270 * m.step
 
 
-def _may_overshoot(m: Measure, values: Values, level: float) -> bool:
+def _may_overshoot(m: ImageFigures, values: Values, level: float) -> bool:
     if m.background is None:
         return _has_over_8_bits(m) and (m.step or 0) < _NARROW * level
     # It has too few values to show a step, but only edges overshoot.
     return bool((np.abs(values.levels(m.background) - 127.5) < 128.5).all())
 
 
-def _has_another_scale(m: Measure, values: Values, level: float) -> bool:
+def _has_another_scale(m: ImageFigures, values: Values, level: float) -> bool:
     """Whether fine steps prove a mistake. Halving an image in floats gives quarter levels."""
     assert m.step
     parts = level / m.step
@@ -118,7 +237,7 @@ def _has_another_scale(m: Measure, values: Values, level: float) -> bool:
     return m.background is None and not _has_over_8_bits(m)
 
 
-def _narrow_warning(measures: list[Measure], values: Values, allowed: str) -> list[Problem]:
+def _narrow_warning(measures: list[ImageFigures], values: Values, allowed: str) -> list[Problem]:
     if not measures:
         return []
     first = measures[0]
@@ -129,14 +248,14 @@ def _narrow_warning(measures: list[Measure], values: Values, allowed: str) -> li
     return [_warning("narrow-range", first, message, hint)]
 
 
-def _excess(m: Measure, values: Values, levels: Array) -> str:
+def _excess(m: ImageFigures, values: Values, levels: Array) -> str:
     low, high = values.limits
     if m.low.min() < low - (high - low) / 255 or m.high.max() > high + (high - low) / 255:
         return f"but the recipe gives {low:.4g} to {high:.4g}"
     return f"and channel {np.abs(levels - 127.5).max(axis=0).argmax()} is outside its own range"
 
 
-def _against_each_other(measures: list[Measure]) -> list[Problem]:
+def _against_each_other(measures: list[ImageFigures]) -> list[Problem]:
     varied = [m for m in measures if not m.is_flat] or measures
     low, high = median_low(m.low.min() for m in varied), median_low(m.high.max() for m in varied)
     span, step = median_low(m.span for m in varied), _typical_step(measures)
@@ -150,8 +269,8 @@ def _against_each_other(measures: list[Measure]) -> list[Problem]:
             problems.append(_error("range-outlier", m, message, hint))
             continue
         is_wide = max(m.high.max(), high) - min(m.low.min(), low) > room
-        is_fine = step and m.step and m.step < _NARROW * step and m.span < _NARROW * span
-        if is_wide or is_fine or (m.step is not None and m.span < span / 100):
+        is_narrow = step and m.step and m.step < _NARROW * step and m.span < _NARROW * span
+        if is_wide or is_narrow or (m.step is not None and m.span < span / 100):
             message = (
                 f"has values from {m.range_in_words}, far from the others' {low:.4g} to {high:.4g}"
             )
@@ -159,12 +278,12 @@ def _against_each_other(measures: list[Measure]) -> list[Problem]:
     return problems
 
 
-def _typical_step(measures: list[Measure]) -> float | None:
+def _typical_step(measures: list[ImageFigures]) -> float | None:
     steps = [m.step for m in measures if m.step is not None]
     return (median_low(steps) or None) if steps else None
 
 
-def _blank_frames(measures: list[Measure], values: Values | None) -> list[Problem]:
+def _blank_frames(measures: list[ImageFigures], values: Values | None) -> list[Problem]:
     if not measures:
         return []
     if values:
@@ -185,7 +304,7 @@ def _blank_frames(measures: list[Measure], values: Values | None) -> list[Proble
 
 
 def _wrong_padding(
-    measures: list[Measure], values: Values, fill: tuple[int, int, int]
+    measures: list[ImageFigures], values: Values, fill: tuple[int, int, int]
 ) -> list[Problem]:
     """By the commonest colour of the bars, since a photo may have a border of its own."""
     bars = [m.padding for m in measures if m.padding is not None and not m.is_flat]
@@ -206,7 +325,7 @@ def _wrong_padding(
 
 
 def _likely_cause(
-    m: Measure, values: Values, step_error: float = 0.1, *, narrows: bool = False
+    m: ImageFigures, values: Values, step_error: float = 0.1, *, narrows: bool = False
 ) -> str:
     """Of the mistakes with the image's step, the one whose range holds it most tightly.
 
@@ -273,9 +392,9 @@ def _mistakes(values: Values) -> Iterator[tuple[str, Array]]:
         yield "normalised with ImageNet's mean and std, in BGR", imagenet[:, ::-1]
 
 
-def _error(code: str, m: Measure, message: str, hint: str) -> Problem:
+def _error(code: str, m: ImageFigures, message: str, hint: str) -> Problem:
     return error(code, m.place[0], message, hint, m.place[1])
 
 
-def _warning(code: str, m: Measure, message: str, hint: str) -> Problem:
+def _warning(code: str, m: ImageFigures, message: str, hint: str) -> Problem:
     return warning(code, m.place[0], message, hint, m.place[1])

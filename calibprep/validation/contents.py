@@ -18,8 +18,8 @@ from calibprep.system.arrays import Array
 from calibprep.system.files import checksum, file_checksum
 from calibprep.system.workers import Progress, Workers, usable_cores
 from calibprep.validation import audit
+from calibprep.validation.audit import ImageFigures, measure
 from calibprep.validation.fitness import stated_fill, stored_values
-from calibprep.validation.measuring import Measure, measure
 
 Watcher = Callable[[Place, Array], object]  # is shown each image, channels last
 
@@ -32,7 +32,7 @@ _LEAST_SIDE_OF_A_STRIP = 16  # a line of text has more, and a window of a dozen 
 class _Reading(NamedTuple):
     place: Place
     checksum: str
-    measure: Measure | None
+    measure: ImageFigures | None
     is_finite: bool  # where there is no measure to say so
     image: Array | None  # channels last
 
@@ -42,13 +42,14 @@ def content_problems(
 ) -> list[Problem]:
     problems: list[Problem] = []
     likeness, done = Likeness(), 0
-    total = sum(file.count for each in inventory.inputs for file in each.files)
+    total = sum(file.count for file in inventory.all_files)
     workers = Workers(min(usable_cores(), _MOST_WORKERS))
     readings_by_input = []
-    for each in [inventory, *inventory.others]:
-        is_main, readings = each is inventory, []
-        read = partial(_read, is_audited=_holds_photos(each, expected if is_main else None))
-        with workers.in_order(read, _arrays(each, problems), 2 * workers.count) as results:
+    for each in [inventory.main, *inventory.others]:
+        is_main, readings = each is inventory.main, []
+        as_main, wanted = replace(inventory, main=each), expected if is_main else None
+        read = partial(_read, is_audited=_holds_photos(as_main, wanted))
+        with workers.in_order(read, _arrays(as_main, problems), 2 * workers.count) as results:
             for found in results:
                 readings.append(found._replace(image=None))
                 if is_main and found.image is not None:
@@ -57,7 +58,7 @@ def content_problems(
                         watch(found.place, found.image)
                 if progress:
                     progress(done := done + 1, total)
-        problems += _value_problems(each, expected if is_main else None, readings)
+        problems += _value_problems(as_main, wanted, readings)
         readings_by_input.append(readings)
     samples = list(zip(*readings_by_input, strict=False))
     checksums = ["".join(array.checksum for array in sample) for sample in samples]
@@ -66,8 +67,8 @@ def content_problems(
 
 
 def layout_in(file: DataFile, inventory: Inventory) -> str | None:
-    if file.shape == inventory.shape:
-        return inventory.layout
+    if file.shape == inventory.form.shape:
+        return inventory.form.layout
     return layout_of(file.shape) if len(file.shape) == 3 else None
 
 
@@ -76,16 +77,16 @@ def _holds_photos(inventory: Inventory, expected: Expected | None) -> bool:
 
     `expected` is None for an input beside the main one.
     """
-    if inventory.dtype != "uint8" and not inventory.dtype.startswith("float"):
+    if inventory.form.dtype != "uint8" and not inventory.form.dtype.startswith("float"):
         return False
-    short, long = sorted(inventory.size)
-    is_strip = inventory.channels == 1 and long > 4 * short
+    short, long = sorted(inventory.form.size)
+    is_strip = inventory.form.channels == 1 and long > 4 * short
     is_large_enough = short >= (_LEAST_SIDE_OF_A_STRIP if is_strip else _LEAST_SIDE)
     if expected is None:
-        return inventory.channels == 3 and is_large_enough
-    is_said_to = inventory.recipe or inventory.is_picture or "scale" in expected.fields
+        return inventory.form.channels == 3 and is_large_enough
+    is_said_to = inventory.recipe or inventory.main.is_picture or "scale" in expected.fields
     channel_counts = (1, 3) if inventory.manifest else (1, 3, 4)
-    return inventory.channels in channel_counts and bool(is_large_enough or is_said_to)
+    return inventory.form.channels in channel_counts and bool(is_large_enough or is_said_to)
 
 
 def _value_problems(
@@ -96,17 +97,17 @@ def _value_problems(
     problems = [error("not-finite", file, message, hint, index) for file, index in spoilt]
     measures = [reading.measure for reading in readings if reading.measure]
     values = stored_values(inventory, expected) if expected else None
-    channels = len(values.mean) if values else inventory.channels
+    channels = len(values.mean) if values else inventory.form.channels
     alike = [m for m in measures if len(m.low) == channels]
     judged = audit.judge(alike, values, stated_fill(inventory, expected) if expected else None)
     content = inventory.manifest
-    if content and not values and (content.transform or inventory.channels == 1):
+    if content and not values and (content.transform or inventory.form.channels == 1):
         # Differences prove nothing if one function made them all, or if they may be depth maps.
         judged = [replace(problem, severity="warning") for problem in judged]
     is_by_recipe = expected and inventory.recipe
-    if not inventory.layout or inventory.is_picture or is_by_recipe:
+    if not inventory.form.layout or inventory.main.is_picture or is_by_recipe:
         return problems + judged
-    for problem in audit.judge_structure(measures, inventory.layout, judged):
+    for problem in audit.judge_structure(measures, inventory.form.layout, judged):
         if content and problem.code == "noise":
             continue  # a set of ours may hold arrays that are no photos
         # A transform is what the model gets at inference too, however it looks.
@@ -116,7 +117,7 @@ def _value_problems(
 
 
 def _arrays(inventory: Inventory, problems: list[Problem]) -> Iterator[_Stored]:
-    for file in inventory.files:
+    for file in inventory.main.files:
         digest, found = xxh3_128() if file.checksum else None, None
         try:
             if file.is_readable:

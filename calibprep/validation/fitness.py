@@ -1,8 +1,15 @@
-"""Whether a set suits the recipe, the batch size and the target that it is meant for."""
+"""Whether a set suits the recipe, the model, the batch size and the tool that it is meant for."""
 
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+from calibprep.formats import FORMATS
 from calibprep.models.model import Model
-from calibprep.problems import Problem, error, warning
-from calibprep.problems.wording import counted, dimensions
+from calibprep.problems import DataError, Problem, UsageError, error, warning
+from calibprep.problems.wording import counted
 from calibprep.recipes.comparing import TENSOR_ASPECTS, differences
 from calibprep.recipes.doubts import doubts
 from calibprep.recipes.fields import MAX_SIDE, PartialRecipe, merged, without
@@ -10,9 +17,11 @@ from calibprep.recipes.recipe import Recipe, completed, fields_of, values_of
 from calibprep.recipes.values import DTYPES, Values, channel_count, pixel_values
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.manifest import Manifest
-from calibprep.sets.own import surrounding_problems
+from calibprep.sets.opening import surrounding_problems
+from calibprep.sources import MAX_LIST_BYTES
+from calibprep.system.files import read_bytes
+from calibprep.targets import lists, rules
 from calibprep.targets.table import Target
-from calibprep.validation.for_target import target_problems
 
 
 def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
@@ -26,11 +35,11 @@ def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
 
 
 def _evident(inventory: Inventory) -> PartialRecipe:
-    width, height = (min(max(side, 1), MAX_SIDE) for side in inventory.size)
+    width, height = (min(max(side, 1), MAX_SIDE) for side in inventory.form.size)
     fields: PartialRecipe = {"width": width, "height": height}
-    if inventory.layout and not inventory.is_picture:
-        is_grey = inventory.channels == 1
-        fields |= {"layout": inventory.layout, "channels": "gray" if is_grey else "rgb"}
+    if inventory.form.layout and not inventory.main.is_picture:
+        is_grey = inventory.form.channels == 1
+        fields |= {"layout": inventory.form.layout, "channels": "gray" if is_grey else "rgb"}
     return fields
 
 
@@ -39,11 +48,11 @@ def stored_values(inventory: Inventory, expected: Expected) -> Values | None:
     if inventory.manifest and inventory.recipe:
         return values_of(inventory.manifest.stored_recipe)
     recipe = intended_recipe(inventory, expected)
-    if inventory.is_picture:
-        return pixel_values("gray" if inventory.shape[2] == 1 else "rgb")
+    if inventory.main.is_picture:
+        return pixel_values("gray" if inventory.form.shape[2] == 1 else "rgb")
     if expected.target and expected.target.normalises == "tool":
         was_built_for_it = inventory.manifest and inventory.manifest.tool == expected.target
-        is_other_input = was_built_for_it and inventory.format != expected.target.format
+        is_other_input = was_built_for_it and inventory.main.format != expected.target.format
         return None if is_other_input else pixel_values(recipe.channels)
     return values_of(recipe) if recipe.dtype else None
 
@@ -64,19 +73,21 @@ def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
     if content and content.recipe:
         intended, dtype = intended_recipe(inventory, expected), expected.fields.get("dtype")
         if dtype not in (None, "uint8") and intended.scale is None:
-            message = f"the set has no values, but {dtype} is expected"
+            message = f"the set holds plain pixels, expected normalised {dtype} values"
             make = error if content.recipe.dtype else warning
             problems.append(make("no-values", "", message, "Build it with a --preset or --scale."))
         problems += departures(content, intended, is_converted=False)
-    elif content and inventory.layout and not expected.model:
+    elif content and inventory.form.layout and not expected.model:
         problems += _form_problems(inventory, target or content.tool, expected.fields)
     if inventory.recipe or "scale" in expected.fields:
         problems += doubts(values_of(inventory.recipe or intended_recipe(inventory, expected)))
     if target:
         problems += target_problems(inventory, target)
-    if inventory.dtype == "float64" or (not content and inventory.dtype in ("int32", "int64")):
+    if inventory.form.dtype == "float64" or (
+        not content and inventory.form.dtype in ("int32", "int64")
+    ):
         make = error if target and not content else warning
-        message = f"the values are {inventory.dtype}, but models take {', '.join(DTYPES)}"
+        message = f"the values are {inventory.form.dtype}, but models take {', '.join(DTYPES)}"
         problems.append(make("wrong-dtype", "", message, "Cast them with astype."))
     if expected.model:
         problems += _model_problems(inventory, expected.model, expected.input_name)
@@ -86,14 +97,14 @@ def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
 def _form_problems(inventory: Inventory, target: Target, stated: PartialRecipe) -> list[Problem]:
     """For a set of ours that has no recipe to compare. A tool may want its own form."""
     faults = []
-    if "channels" in stated and channel_count(stated["channels"]) != inventory.channels:
+    if "channels" in stated and channel_count(stated["channels"]) != inventory.form.channels:
         faults.append(("wrong-shape", stated["channels"]))
     if target.normalises == "data":
-        if not target.layout and stated.get("layout") not in (None, inventory.layout):
+        if not target.layout and stated.get("layout") not in (None, inventory.form.layout):
             faults.append(("wrong-layout", stated["layout"].upper()))
-        if stated.get("dtype") not in (None, inventory.dtype):
+        if stated.get("dtype") not in (None, inventory.form.dtype):
             faults.append(("wrong-dtype", str(stated["dtype"])))
-    found = f"the samples are {dimensions(inventory.shape)} {inventory.dtype}"
+    found = f"the samples are {inventory.form}"
     hint = "Make them in the model's form, or correct the options."
     return [error(code, "", f"{found}, expected {wanted}", hint) for code, wanted in faults]
 
@@ -102,11 +113,11 @@ def _model_problems(inventory: Inventory, model: Model, image: str | None) -> li
     content = inventory.manifest
     if content and content.inputs:
         served = [column.served for column in content.columns]
-        return model.problems(served, inventory.name if content.recipe else None)
+        return model.problems(served, inventory.form.name if content.recipe else None)
     if image is None:
         return model.problems([each.form for each in inventory.inputs])
     # The recipe's fields have compared the image already. Only an archive names other inputs.
-    is_unnamed = inventory.others and not inventory.files[0].member
+    is_unnamed = inventory.others and not inventory.main.files[0].member
     if is_unnamed or len(model.inputs) == 1:
         return []
     return model.problems([each.form for each in inventory.others], known=[image])
@@ -117,8 +128,8 @@ def _batch_problems(
 ) -> list[Problem]:
     if batch_size is None:
         return []
-    count, problems = inventory.count, []
-    sizes = {file.count for file in inventory.files if file.is_readable} - {batch_size}
+    count, problems = inventory.main.count, []
+    sizes = {file.count for file in inventory.main.files if file.is_readable} - {batch_size}
     if target and target.feeds_whole_files and sizes:
         message = f"{target.about} feeds whole files: {max(sizes)} images, not {batch_size}"
         problems.append(error("wrong-shape", "", message, "Build it at the model's batch size."))
@@ -153,3 +164,88 @@ def departures(content: Manifest, recipe: Recipe, is_converted: bool) -> list[Pr
         hint = "Build it again, or give the recipe that it was built with."
         problems.append((error if changes_values else warning)(code, "", message, hint))
     return problems
+
+
+def target_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    hint = "Build the set --for this target."
+    broken = chain(_broken_file_rules(inventory, target), _broken_value_rules(inventory, target))
+    problems = [error(code, "", f"{target.about} {rule}", hint) for code, rule in broken]
+    try:
+        if inventory.recipe:
+            problems += rules.value_warnings(target, inventory.recipe)
+    except UsageError as cause:
+        problems.append(replace(cause.problem, code="target-values"))
+    if target.reads_whole_folder:
+        problems += _stray_problems(inventory, target)
+    count = sum(file.apparent_count for file in inventory.main.files if file.is_listed)
+    return problems + rules.count_warnings(target, count) + _list_problems(inventory, target)
+
+
+def _broken_file_rules(inventory: Inventory, target: Target) -> Iterator[tuple[str, str]]:
+    files = [file for file in inventory.main.files if file.is_listed]
+    if inventory.main.format not in (target.format, *target.also_reads):
+        yield "wrong-format", f"reads {target.format}, not {inventory.main.format}"
+    is_zipped = any(file.path.suffix == ".zip" for file in files)
+    if is_zipped != bool(target.archive):
+        yield "wrong-format", "reads loose files" if is_zipped else "reads only an archive"
+    is_npz = any(file.path.suffix.lower() == ".npz" for file in files)
+    if is_npz and "npz" not in target.also_reads:
+        yield "wrong-format", "does not read NPZ"
+    if inventory.others and not target.several:
+        yield "wrong-format", "takes only one input"
+    if inventory.others and target.several and target.several.archive and not is_npz:
+        yield "wrong-format", "reads several inputs from one NPZ file"
+    if target.per_file == "all" and len(files) > 1:
+        yield "wrong-format", "reads one file that holds every image"
+    reads_singly = target.per_file == "image" or FORMATS[target.format].is_picture
+    if reads_singly and any(file.count > 1 for file in files):
+        yield "wrong-shape", "reads one image from each file"
+    if inventory.form.layout and any(file.header and len(file.header.shape) > 4 for file in files):
+        yield "wrong-shape", "reads four axes: join batches with np.concatenate, not np.stack"
+    numbers = [re.findall(r"\d+", re.sub(r"input_\d+", "", file.name))[-1:] for file in files]
+    if "{}" in target.stem and numbers != [[str(n)] for n in range(len(files))]:
+        yield "file-names", "reads files numbered from 0, with no gap or leading zero"
+
+
+def _broken_value_rules(inventory: Inventory, target: Target) -> Iterator[tuple[str, str]]:
+    """For a set of ours. In others, the headers and the audit show these."""
+    if inventory.manifest is None:
+        return
+    content = inventory.manifest
+    holds_pixels = content.holds_pixels if content.recipe else inventory.form.dtype == "uint8"
+    if inventory.form.layout and target.layout not in (None, inventory.form.layout):
+        yield "wrong-layout", f"reads {target.layout}"
+    if target.dtype not in (None, inventory.form.dtype):
+        yield "wrong-dtype", f"reads {target.dtype}"
+    if target.normalises == "tool" and not holds_pixels and target != content.tool:
+        yield "normalised-twice", "normalises by itself, but the set is normalised already"
+    wants_values = content.recipe and content.recipe.dtype != "uint8"
+    if target.normalises == "data" and holds_pixels and wants_values:
+        yield "no-values", "needs normalised values, but the set holds plain pixels"
+
+
+def _stray_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    data = {file.path for file in inventory.main.files if file.is_listed}
+    beside = {path for folder in {path.parent for path in data} for path in folder.glob("[!.]*")}
+    message = f"is not part of the data, but {target.about} reads every file in the folder"
+    hint = "Remove it, or build the set --for this target, which gives the data its own folder."
+    return [
+        error("unlisted", os.path.relpath(path, inventory.root), message, hint)
+        for path in sorted(beside - data)
+    ]
+
+
+def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
+    path = inventory.list_file
+    if not target.lines or (inventory.manifest and path and not path.exists()):
+        return []
+    if path is None:
+        message, hint = (
+            f"is missing, and {target.about} needs it",
+            "If it has another name, give that file.",
+        )
+        return [error("missing-list", lists.NAME, message, hint)]
+    try:
+        return lists.list_problems(target, read_bytes(path, MAX_LIST_BYTES), path.name)
+    except DataError:  # already reported, by the reader of its lines
+        return []

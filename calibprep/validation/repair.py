@@ -36,7 +36,7 @@ def repair_command(
     if content and is_the_list and expected.target in (None, content.tool):
         return f"calibprep relist {shell_path(inventory.root)}", False
     output = _output(inventory, expected)
-    if content is None and inventory.is_picture and _holds_one_image(inventory):
+    if content is None and inventory.main.is_picture and _holds_one_image(inventory):
         source = shell_path(_pictures_in(inventory))  # the files themselves will do as photos
         words = [*_recipe_flags(inventory, expected, output.tool), *output.flags, "--count all"]
         return " ".join(["calibprep build", source, "-o", output.folder, *words]), False
@@ -64,8 +64,8 @@ def _output(inventory: Inventory, expected: Expected) -> _Output:
     if target:
         tool, flags = TARGETS[target], [f"--for {target}"]
     else:
-        nearest_format = "png" if inventory.is_picture else "npy"
-        format = inventory.format if inventory.format in PLAIN else nearest_format
+        nearest_format = "png" if inventory.main.is_picture else "npy"
+        format = inventory.main.format if inventory.main.format in PLAIN else nearest_format
         tool, flags = PLAIN[format], [] if format == "ppm" else [f"--format {format}"]
     batch_size = expected.batch_size or (content.batch_size if content else 1)
     if batch_size > 1 and not (target and tool.per_file == "image"):
@@ -74,9 +74,11 @@ def _output(inventory: Inventory, expected: Expected) -> _Output:
 
 
 def _holds_one_image(inventory: Inventory) -> bool:
-    is_table = inventory.channels == 1 and not may_be_grey(inventory.size)
+    is_table = inventory.form.channels == 1 and not may_be_grey(inventory.form.size)
     return (
-        bool(inventory.layout) and not inventory.others and (inventory.is_picture or not is_table)
+        bool(inventory.form.layout)
+        and not inventory.others
+        and (inventory.main.is_picture or not is_table)
     )
 
 
@@ -113,9 +115,9 @@ def _recipe_flags(inventory: Inventory, expected: Expected, target: Target) -> I
     recipe = intended_recipe(inventory, expected)
     if expected.size:
         recipe = replace(recipe, width=expected.size[0], height=expected.size[1])
-    yield as_flags(recipe) if all(inventory.size) else "--size WxH"
+    yield as_flags(recipe) if all(inventory.form.size) else "--size WxH"
     if recipe.dtype is None and target.normalises == "data":
-        yield "--preset NAME" + " --dtype float16" * (inventory.dtype == "float16")
+        yield "--preset NAME" + " --dtype float16" * (inventory.form.dtype == "float16")
 
 
 def _choice_flags(inventory: Inventory, content: manifest.Manifest) -> Iterator[str]:
@@ -134,16 +136,18 @@ def _pictures_in(inventory: Inventory) -> str:
     """The folder, or the list if that chooses. Of a folder converted in place, the originals."""
     names = files_in(inventory.root)
     counts = Counter(name.rpartition(".")[2] for name in names if suffix_of(name) in IMAGE_SUFFIXES)
-    is_partial = not counts or not all(file.is_listed for file in inventory.files)
-    if inventory.list_file and is_partial and any(file.is_listed for file in inventory.files):
+    is_partial = not counts or not all(file.is_listed for file in inventory.main.files)
+    if inventory.list_file and is_partial and any(file.is_listed for file in inventory.main.files):
         return str(inventory.list_file)
-    checked = {suffix_of(file.name) for file in inventory.files}
+    checked = {suffix_of(file.name) for file in inventory.main.files}
     if {suffix.lower() for suffix in counts} <= checked or any(
-        "/" in f.name for f in inventory.files
+        "/" in f.name for f in inventory.main.files
     ):
         return str(inventory.root)
     at_top = Counter(name.rpartition(".")[2] for name in names if "/" not in name)
-    suffix = max(counts, key=lambda suffix: (at_top[suffix], suffix.lower() != inventory.format))
+    suffix = max(
+        counts, key=lambda suffix: (at_top[suffix], suffix.lower() != inventory.main.format)
+    )
     return os.path.join(inventory.root, f"*.{glob.escape(suffix)}")
 
 

@@ -144,27 +144,6 @@ def test_an_array_that_could_fill_two_inputs_must_be_named(photos):
         cp.build(photos, "set", lambda image: LEFT[0], model=model, extra={"gain": 1})
 
 
-def test_feeders_take_any_sized_collection():
-    class Loader:
-        def __len__(self):
-            return 3
-
-        def __iter__(self):
-            return ({"a": LEFT[n : n + 2], "b": RIGHT[n : n + 2]} for n in (0, 2, 4))
-
-    reader = feeders.onnxruntime_reader(Loader())
-    for _ in range(2):
-        assert np.array_equal(reader.get_first()["b"], RIGHT[:2])
-        assert np.array_equal(np.concatenate([f["a"] for f in iter(reader.get_next, None)]), LEFT)
-        reader.rewind()
-    assert np.array_equal(list(feeders.representative_dataset(np.split(LEFT, 3))())[1], [LEFT[2:4]])
-    assert cp.Calibrator(np.split(LEFT, 2)).get_batch_size() == 3
-    with pytest.raises(cp.CalibprepError, match="drop_last"):
-        list(feeders.feed_dicts([LEFT[:4], LEFT[4:]], "x"))
-    with pytest.raises(cp.CalibprepError, match="with a length"):
-        feeders.feed_dicts(iter([LEFT]), "x")
-
-
 def test_the_models_image_input_need_not_be_the_largest():
     rng = np.random.default_rng(0)
     shapes = {"state": [4, 30, 30], "images": [3, 32, 32]}

@@ -64,11 +64,9 @@ def test_a_recipe_object_that_contradicts_the_model_is_an_error(photos, calib, f
     with pytest.raises(cp.CalibprepError) as raised:
         cp.quantize("m.onnx", calib, "int8.onnx", recipe=recipe)
     assert "48x32 (the model's input)" not in str(raised.value)
-    if "dtype" in fields:
-        assert cp.validate(calib, recipe=recipe, model="m.onnx").ok
-    else:
-        with pytest.raises(cp.CalibprepError, match="the recipe gives images of"):
-            cp.validate(calib, recipe=recipe, model="m.onnx")
+    with pytest.raises(cp.CalibprepError) as raised:
+        cp.validate(calib, recipe=recipe, model="m.onnx")
+    assert (raised.value.problem.code, raised.value.problem.file) == ("usage", "m.onnx")
 
 
 def test_a_presets_usual_size_gives_way_without_a_word(cli, photos):

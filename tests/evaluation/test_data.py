@@ -184,7 +184,7 @@ def test_a_transform_makes_every_input_and_a_recipe_only_one(photos):
 
     feed = open_batches(model, photos, transform=transform)[0].feed
     assert (feed["images"].shape, feed["gain"].shape) == ((1, 3, 32, 32), ())
-    with pytest.raises(cp.CalibprepError, match="--transform that returns them all"):
+    with pytest.raises(cp.CalibprepError, match=r"--extra.*--transform"):
         open_batches(model, photos, recipe=UNIT)
     with pytest.raises(cp.CalibprepError, match="both a recipe and --transform"):
         open_batches(model, photos, recipe=UNIT, transform=transform)

@@ -63,18 +63,6 @@ def test_no_framework_is_imported_early():
     assert {"tensorrt", "cuda", "onnx", "onnxruntime", "cv2", "av", "fsspec"}.isdisjoint(loaded)
 
 
-def test_a_bad_batch_of_a_collection_fails_each_time_it_is_asked_for():
-    reader = feeders.onnxruntime_reader([np.ones((2, 3), "f4"), np.ones((1, 3), "f4")], "x")
-    reader.get_next()
-    for _ in range(2):
-        with pytest.raises(cp.CalibprepError, match="batch 1 is"):
-            reader.get_next()
-    with pytest.raises(cp.CalibprepError, match="empty dict"):
-        feeders.feed_dicts([{}])
-
-
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_collections_batch_that_is_not_finite_is_refused(value):
-    batches = [np.ones((1, 3, 4, 4), "f4"), np.full((1, 3, 4, 4), value, "f4")]
-    with pytest.raises(cp.CalibprepError, match="batch 1 holds NaN or infinity"):
-        list(feeders.feed_dicts(batches, "images"))
+def test_what_is_no_stream_is_refused_with_the_way_to_make_one():
+    with pytest.raises(cp.CalibprepError, match=r"calibprep\.convert"):
+        feeders.feed_dicts([np.ones((2, 3), "f4")], "x")

@@ -61,7 +61,7 @@ def test_batches_are_new_whole_and_in_bounds(photos):
     for index in (2, -3):
         with pytest.raises(IndexError):
             stream[index]
-    for size, words in ((13, "12 images, too few for a batch of 13"), (0, "1 or more")):
+    for size, words in ((13, "too few for a batch of 13"), (0, "1 or more")):
         with pytest.raises(cp.CalibprepError, match=words):
             cp.BatchStream("set", size)
 
@@ -128,7 +128,7 @@ def test_a_foreign_array_is_served_as_it_is(order):
 def test_from_images_tells_of_skips_and_notices_changes(workers):
     write_photos("in", 5)
     Path("in/000.jpg").write_bytes(b"")
-    with pytest.warns(cp.CalibprepWarning, match=r"skipped 1 file: 000\.jpg"):
+    with pytest.warns(cp.CalibprepWarning, match=r"skipped 1 file.*000\.jpg"):
         stream = cp.BatchStream.from_images("in", RECIPE, 2, select="first", workers=workers)
     assert len(stream) == 2 and stream.skipped[0].file == "000.jpg" and os.listdir() == ["in"]
     shutil.copy("in/001.jpg", "in/004.jpg")

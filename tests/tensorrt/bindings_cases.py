@@ -299,6 +299,11 @@ def test_an_input_of_only_zeros_has_no_range_to_clip():
     assert calibrate(cp.BatchStream("zeros.npy")) == (None, "")
 
 
+def as_stream(batches, size=2):
+    samples = ({name: a[row] for name, a in b.items()} for b in batches for row in range(size))
+    return cp.BatchStream(cp.convert(samples, "pairs", batch_size=size).path)
+
+
 def pairs():
     """Three batches of two samples, in which every value says where it belongs."""
     return [
@@ -314,7 +319,6 @@ def arrived(cuda, calibrator, *names):
     return [[cuda.held[address].raw for address in addresses] for addresses in batches]
 
 
-@pytest.mark.parametrize("kind", ["set", "list"])
 @pytest.mark.parametrize(
     ("options", "size_dtype"),
     [
@@ -323,12 +327,8 @@ def arrived(cuda, calibrator, *names):
         ({"profile": SimpleNamespace(get_shape={"x": [(2, 3, 6, 8)] * 3, "size": []}.get)}, "i8"),
     ],
 )
-def test_several_inputs_arrive_by_name_in_the_networks_dtype(cuda, kind, options, size_dtype):
-    stream = pairs()
-    if kind == "set":
-        samples = ({n: a[place] for n, a in b.items()} for b in pairs() for place in range(2))
-        cp.convert(samples, "pairs", format="npy", batch_size=2)
-        stream = cp.BatchStream("pairs")
+def test_several_inputs_arrive_by_name_in_the_networks_dtype(cuda, options, size_dtype):
+    stream = as_stream(pairs())
     with tensorrt_calibrator(stream, **options) as calibrator:
         assert arrived(cuda, calibrator, "size", "x") == [
             [batch["size"].astype(size_dtype).tobytes(), batch["x"].tobytes()] for batch in pairs()
@@ -352,7 +352,7 @@ def test_several_inputs_arrive_by_name_in_the_networks_dtype(cuda, kind, options
 )
 def test_several_inputs_that_do_not_suit_are_refused(change, options, words):
     with pytest.raises(cp.CalibprepError, match=words):
-        tensorrt_calibrator([batch | change for batch in pairs()], **options)
+        tensorrt_calibrator(as_stream([batch | change for batch in pairs()]), **options)
 
 
 def test_values_that_the_networks_dtype_cannot_hold_are_refused(stream):
@@ -361,21 +361,10 @@ def test_values_that_the_networks_dtype_cannot_hold_are_refused(stream):
         tensorrt_calibrator(stream, network=model, extra={"size": np.array([1 << 40])})
 
 
-def test_a_collection_without_an_index_is_served_and_ties_the_cache(cuda):
-    batches = {number: batch["x"] for number, batch in enumerate(pairs())}
-    with tensorrt_calibrator(batches.values()) as calibrator:
-        assert arrived(cuda, calibrator, "any") == [[a.tobytes()] for a in batches.values()]
-    assert calibrate(batches.values())[0] is None
-    assert calibrate(batches.values())[0] == b"scales"
-    batches[2] += 1
-    used, said = calibrate(batches.values())
-    assert used is None and "other data" in said
-
-
 def test_the_input_that_entropy_would_clip_is_named():
     recipe = cp.Recipe.preset("yolov8", width=160, height=160)
     photos = cp.BatchStream.from_images(ROOT / "sample_data/coco", recipe, 8)
-    batches = [{"left": batch, "size": np.full((8, 2), 160, "f4")} for batch in photos]
+    batches = as_stream([{"left": b, "size": np.full((8, 2), 160, "f4")} for b in photos], 8)
     with pytest.warns(cp.CalibprepWarning) as caught, tensorrt_calibrator(batches) as calibrator:
         while Builder(calibrator).batch("left", "size"):
             pass

@@ -88,10 +88,10 @@ def test_a_cache_from_elsewhere_is_neither_used_nor_lost(folder):
 
 
 def test_a_cache_is_stale_when_two_inputs_have_swapped_their_arrays():
-    dark, bright = np.zeros((1, 2), "f4"), np.ones((1, 2), "f4")
-    cp.Calibrator([{"left": dark, "right": bright}], "cache").write_calibration_cache(b"ranges")
-    assert cp.Calibrator([{"right": bright, "left": dark}], "cache").read_calibration_cache()
+    dark, bright = np.zeros(2, "f4"), np.ones(2, "f4")
+    cp.convert([{"left": dark, "right": bright}], "one")
+    cp.convert([{"left": bright, "right": dark}], "swapped")
+    cp.Calibrator(cp.BatchStream("one"), "cache").write_calibration_cache(b"ranges")
+    assert cp.Calibrator(cp.BatchStream("one"), "cache").read_calibration_cache()
     with pytest.warns(cp.CalibprepWarning, match="other data"):
-        assert not cp.Calibrator(
-            [{"right": dark, "left": bright}], "cache"
-        ).read_calibration_cache()
+        assert not cp.Calibrator(cp.BatchStream("swapped"), "cache").read_calibration_cache()

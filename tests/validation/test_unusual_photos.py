@@ -8,8 +8,7 @@ from drawing import picture
 import calibprep as cp
 from calibprep.recipes.presets import PRESETS
 from calibprep.recipes.recipe import values_of
-from calibprep.validation.audit import judge, judge_structure
-from calibprep.validation.measuring import measure
+from calibprep.validation.audit import judge, judge_structure, measure
 
 COUNT, SIDE = 4, 160
 
