@@ -16,7 +16,7 @@ from calibprep.sampling.picking import ROUTINE_SKIPS, skips_in_words
 from calibprep.sets.manifest import Manifest
 from calibprep.system.shell import shell_path
 from calibprep.targets import commands, lists
-from calibprep.targets.commands import Handover, ToolInput, pixels_of
+from calibprep.targets.handover import Handover, ToolInput, pixels_of
 from calibprep.targets.rules import archive_for, file_names, main_column
 
 

@@ -9,7 +9,7 @@ from calibprep.problems.wording import spell
 from calibprep.recipes.recipe import Recipe
 from calibprep.recipes.values import CHANNELS
 from calibprep.system.arrays import UNNAMED, Input, Shape
-from calibprep.targets.commands import Pixels, pixels_of
+from calibprep.targets.handover import Pixels, pixels_of
 from calibprep.targets.trtexec import engine_name
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from calibprep.problems import one_of
 from calibprep.targets import commands
-from calibprep.targets.commands import Handover
+from calibprep.targets.handover import Handover
 
 
 class SeveralInputs(NamedTuple):

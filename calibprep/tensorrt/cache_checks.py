@@ -155,7 +155,7 @@ def _model_problems(
 ) -> Iterator[Problem]:
     scales, graph = cache.scales, model.structure
     if record and record.model_checksum != model_checksum(model):
-        message = f"was made for {record.model} as it was then, and {model} differs"
+        message = f"was made for the model {record.model}, and {model} has other contents"
         yield error("stale-cache", file, message, REMAKE)
     needed = [name for layer in graph.layers for name in [*graph.operands(layer), layer.output[0]]]
     accounted_for = {*scales, *(record.left_out if record else ())}
@@ -190,7 +190,7 @@ def _data_problems(
 ) -> Iterator[Problem]:
     # From photos, `calibrate` holds some out, so only a set can be told by its fingerprint.
     if record and batches.inventory and record.set_fingerprint != batches.fingerprint:
-        message = f"was made from {record.set} as it was then, and {batches.name} differs"
+        message = f"was made from {record.set}, and {batches.name} now gives other samples"
         yield warning("stale-cache", file, message, REMAKE)
     graph = model.graph
     with onnx_runtime.running(model):
@@ -209,7 +209,7 @@ def _data_problems(
         yield error("cache-ranges", file, message, hint)
         return
     if median > _DOUBTFUL_FACTOR:
-        hint = "It may be of other weights, other kinds of pictures or another method."
+        hint = "It may have been made with other weights, pictures or another method."
         yield warning("cache-ranges", file, message, hint)
     yield from _clipping_problems(cache, graph, observed, file)
 
@@ -274,7 +274,7 @@ def _recipe_problems(
     paddings = np.abs(values.of(fill) if pad_value is None else pad_value)
     is_at_padding = fields.get("fit") == "letterbox" and np.isclose(paddings, limit, 0.01).any()
     if is_at_padding and limit < 0.9 * reach:
-        message += f", which is the padding's value, so all from there to {reach:.4g} is clipped"
+        message += f", which is the padding's value, so values up to {reach:.4g} are clipped"
         hint = f"Entropy calibration does that to letterboxed pictures. {REMAKE}"
         yield warning("cache-clips-at-padding", file, message, hint)
     elif not reach / 4 <= limit <= reach * 1.5:

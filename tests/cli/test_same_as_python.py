@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from drawing import classifier, contents, manifest_of
@@ -112,3 +113,49 @@ def test_a_users_code_neither_moves_the_set_nor_spoils_json(photos, side_effect,
     command = [sys.executable, "-m", "calibprep", "build", photos, *options]
     assert json.loads(subprocess.check_output(command))["count"] == 3
     assert cp.validate("set").ok
+
+
+def test_python_takes_the_commands_options(cli, photos):
+    cli("build", photos, "-o a --preset yolov8 --size 32 --fill 7 --tiles 48x40 --count 5")
+    cp.build(photos, "b", preset="yolov8", size=32, fill=7, tiles="48x40", count=5)
+    assert contents("a") == contents("b")
+    assert cp.validate("b", preset="yolov8", size=32, fill=7).ok
+    assert not cp.validate("b", preset="torchvision", size=32).ok
+    with pytest.raises(cp.CalibprepError, match="Did you mean 'preset'"):
+        cp.build(photos, "c", presets="yolov8")
+    with pytest.raises(cp.CalibprepError, match="beside a Recipe"):
+        cp.build(photos, "c", cp.Recipe(**FITTING), fit="stretch")
+
+
+def test_a_transform_may_be_given_under_either_name(photos):
+    def prepare(image):
+        return cp.Recipe(**FITTING).apply(np.array(image))
+
+    cp.build(photos, "a", transform=prepare)
+    cp.build(photos, "b", prepare)
+    assert contents("a") == contents("b")
+    for name in ("recipe", "transform"):
+        assert cp.compare("m.onnx", "m.onnx", photos, **{name: prepare}).samples == 12
+    strict = cp.quantize("m.onnx", "a", "q.onnx", float_layers=0, strict=True)
+    assert strict.ok == (not strict.problems)
+
+
+def test_match_and_report_are_functions(cli, photos, calib):
+    recipe = cp.Recipe.preset("yolov8", width=32, height=32)
+    np.save("t.npy", recipe.apply(photos / "000.jpg"))
+    found = cp.match(photos / "000.jpg", "t.npy", output="r.json", against=calib)
+    assert found.recipe == cp.Recipe.load("r.json") == recipe
+    assert found.fits and not found.ok and found.differences
+    cli("report", calib, "-o a.html")
+    assert cp.report(calib, "b.html").ok
+    assert Path("a.html").read_text("utf-8") == Path("b.html").read_text("utf-8")
+
+
+def test_metadata_settles_the_recipe_for_build(cli, photos):
+    proto = onnx.load("m.onnx")
+    onnx.helper.set_model_props(proto, {"author": "Ultralytics", "task": "detect"})
+    onnx.save(proto, "m.onnx")
+    assert "implied-preset" in cli("build", photos, "-o a --model m.onnx --format npy").err
+    cli("build", photos, "-o b --model m.onnx --format npy --preset ultralytics")
+    assert contents("a") == contents("b")
+    assert "implied" not in cli("build", photos, "-o c --model m.onnx --format npy --scale 1").err

@@ -329,3 +329,63 @@ def test_pictures_that_pass_as_a_set_keep_their_labels(model, labels):
     last = batches.origins[2]
     assert batches.set_size and batches.truth.objects(last.labelled_as)[0].class_id == 7
     assert last.to_photo(np.array([[1, 2, 9, 10]])).tolist() == [[1, 2, 9, 10]]
+
+
+def test_a_count_draws_from_all_of_a_sorted_set(model):
+    cp.build(pictures("in", 40), "set", UNIT, select="first")
+    few, more = (open_batches(model, "set", count=count).origins for count in (10, 20))
+    assert set(few) < set(more) and {each.place // 10 for each in more} == {0, 1, 2, 3}
+    first = open_batches(model, "set", count=10, select="first")
+    assert [each.place for each in first.origins] == list(range(10))
+
+
+def test_a_set_is_held_out_of_another_and_refuses_options_for_photos(model, photos, calib):
+    cp.build(photos, "used", UNIT, count=5)
+    assert names(open_batches(model, calib, exclude="used")) == sources_of(calib)[5:]
+    for option in ({"categories": "cat"}, {"tiles": 32}, {"exclude": "*.jpg"}, {"split": "val"}):
+        with pytest.raises(cp.CalibprepError, match="only for photos"):
+            open_batches(model, calib, **option)
+
+
+def test_a_list_with_labels_stays_a_source_beside_a_set(model):
+    pictures("in", 4, side=40)
+    Path("val.txt").write_text("".join(f"{number}.png {number % 2}\n" for number in range(4)))
+    cp.build("in", "set", UNIT, format="npy")
+    batches = open_batches(model, "val.txt", recipe=UNIT, images="in", with_truth=True)
+    assert sorted(labels_of(batches)) == ["0", "0", "1", "1"]
+
+
+def test_a_check_has_the_sets_classes_if_it_can(model):
+    cp.build(class_folders(), "set", UNIT, categories="cat", count=1)
+    assert labels_of(open_calibration(model, "set", check="pets").check) == ["cat", "cat"]
+    assert open_calibration(model, "set", check=write_photos("plain", 3)).check.samples == 3
+
+
+def test_tiles_of_one_photo_never_both_calibrate_and_check(model):
+    data = open_calibration(model, pictures("in", 6, side=80), recipe=UNIT, tiles=40)
+    assert (len(hashes(data.calibration)), len(hashes(data.check))) == (4, 2)
+    assert hashes(data.calibration).isdisjoint(hashes(data.check))
+
+
+@pytest.mark.parametrize("check", [None, "in", "all"])
+def test_a_larger_check_goes_on_from_the_check(model, check):
+    cp.build(pictures("in", 20, side=40), "all", UNIT, select="first")
+    cp.build("in", "set", UNIT, count=6)
+    given = ("set", {"check": check}) if check else ("in", {"count": 6, "recipe": UNIT})
+    data = open_calibration(model, given[0], **given[1], most_checked=4)
+    for most, expected in [(9, 9), (100, 14)]:
+        larger = data.larger_check(most)
+        assert larger.samples == expected and names(larger)[:4] == names(data.check)
+        assert hashes(larger).isdisjoint(hashes(data.calibration))
+        assert np.array_equal(tensors(larger)[:4], tensors(data.check))
+    assert data.larger_check(4) is data.check
+
+
+def test_both_parts_have_their_labels(model):
+    divided = open_calibration(model, class_folders(), recipe=UNIT)
+    cp.build("pets", "set", UNIT, count=3)
+    cp.build("pets", "held", UNIT, exclude="set")
+    on_the_set = open_calibration(model, "set", labels="pets")
+    held_out = open_calibration(model, "set", check="held", labels="pets")
+    for batches in (divided.calibration, divided.check, on_the_set.check, held_out.check):
+        assert labels_of(batches) == [name.split("/")[0] for name in names(batches)] != []
