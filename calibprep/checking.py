@@ -1,11 +1,11 @@
 """The public `validate`, which takes a TensorRT cache as well as a set, and `report`."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from calibprep.models.model import Model, optional_model
 from calibprep.problems import StrPath, UsageError, boolean, checked_path
-from calibprep.recipes.fields import parsed
 from calibprep.recipes.recipe import Recipe
 from calibprep.sampling.options import check_known
 from calibprep.sampling.resolving import (
@@ -19,7 +19,7 @@ from calibprep.sets.inventory import Expected
 from calibprep.system.workers import Progress
 from calibprep.targets.table import target_named
 from calibprep.tensorrt.cache import is_cache
-from calibprep.validation import Validation, examine, strictly
+from calibprep.validation import Validation, examine
 
 
 def validate(
@@ -54,9 +54,11 @@ def validate(
         options: `preset`, `size` and the other options of a recipe, as for `build`.
     """
     strict, loaded = boolean("strict", strict), optional_model(model)
+    if (width is None) != (height is None):
+        raise UsageError("only one of width and height is given", "Give both, or neither.")
+    if width is not None:
+        options["size"] = width, height
     expected = _expectation(recipe, options, loaded, input, target, batch_size)
-    if width is not None or height is not None:
-        expected = _with_size(expected, width, height)
     if _is_meant_as_cache(path, tensorrt, against):
         from calibprep.tensorrt.cache_checks import validate_cache
 
@@ -70,7 +72,7 @@ def validate(
         )
     else:
         found, _ = examine(path, expected, progress)
-    return strictly(found) if strict else found
+    return replace(found, is_strict=strict)
 
 
 def report(
@@ -117,16 +119,6 @@ def _expectation(
         image.name if image else input,
         model,
     )
-
-
-def _with_size(expected: Expected, width: int | None, height: int | None) -> Expected:
-    if width is None or height is None:
-        raise UsageError("only one of width and height is given", "Give both, or neither.")
-    size, model = parsed({"width": width, "height": height}), expected.model
-    if model and (image := model.likely_image(expected.input_name)):
-        for name, given in size.items():
-            model.check_same(image, name, given, model.recipe_fields(image).get(name))
-    return expected._replace(fields=expected.fields | size)
 
 
 def _is_meant_as_cache(path: StrPath, tensorrt: object, against: object) -> bool:

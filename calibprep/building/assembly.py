@@ -17,6 +17,7 @@ from calibprep.sampling.frames import Likeness, grid_of
 from calibprep.sampling.preprocessing import SampleSpec
 from calibprep.sampling.regions import Origin, Region
 from calibprep.sets import manifest
+from calibprep.sets.manifest import Manifest
 from calibprep.sets.publishing import check_space
 from calibprep.sets.writing import Writer, Written, file_shape
 from calibprep.system.arrays import Array, Sample, Shape
@@ -37,6 +38,7 @@ class BuildResult:
         shape, dtype, value_range: Those of one data file as stored, for the image's input.
         classes: How many samples show each class, if the source has labels.
         skipped, warnings: What was left out and why, and what else was noticed.
+        manifest: What the set's manifest.json holds. Its form is not part of the public API.
     """
 
     path: Path
@@ -49,12 +51,7 @@ class BuildResult:
     classes: dict[str, int]
     skipped: list[Problem]
     warnings: list[Problem]
-    _manifest: manifest.Manifest = field(repr=False, compare=False)
-
-
-def manifest_of(result: BuildResult) -> manifest.Manifest:
-    """For the command line, whose summary says more than the result's public fields."""
-    return result._manifest
+    manifest: Manifest = field(repr=False, compare=False)
 
 
 class StoredSample(NamedTuple):
@@ -170,7 +167,7 @@ class Assembly:
             classes=content.classes,
             skipped=skipped,
             warnings=warnings,
-            _manifest=content,
+            manifest=content,
         )
 
 

@@ -132,7 +132,6 @@ def _write(
     flags: RecipeOptions,
     guard: AbstractContextManager[None],
 ) -> int:
-    from calibprep.building.assembly import manifest_of
     from calibprep.cli.recipe_options import data_keywords
     from calibprep.cli.summary import next_steps, skip_lines, summary
     from calibprep.models.model import optional_model
@@ -142,12 +141,12 @@ def _write(
     options |= data_keywords(flags) | {"model": model}
     with terminal.progress_bar(output.quiet) as progress, guard:
         result = job(output.folder, **options, progress=progress)
-    content = manifest_of(result)
+    content = result.manifest
     steps = next_steps(result, content, model)
     terminal.note(*skip_lines(result.skipped, has_summary=not (output.json or output.quiet)))
     terminal.note(*terminal.problem_lines(result.warnings))
     if output.json:
-        facts = {key: value for key, value in vars(result).items() if not key.startswith("_")}
+        facts = {key: value for key, value in vars(result).items() if key != "manifest"}
         terminal.say_json({"ok": True, **facts, "sources": content.sources, "next": steps})
     elif not output.quiet:
         terminal.say(*summary(result, content), "Next:", *(f"  {step}" for step in steps))

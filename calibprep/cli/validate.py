@@ -48,7 +48,6 @@ def validate(
      calibprep validate model.cache --model net.onnx --tensorrt 8.5.2
     """
     from calibprep import checking
-    from calibprep.validation import scope_lines
 
     with terminal.progress_bar(quiet) as progress:
         validation = checking.validate(
@@ -62,7 +61,7 @@ def validate(
             progress=progress,
         )
     if not quiet and not json:
-        terminal.say(*scope_lines(validation))
+        terminal.say(*validation.scope)
     if validation.problems or json or not quiet:
         show(validation, json)
     return 0 if validation.ok else 1
@@ -104,11 +103,11 @@ def report(
 
 
 def show(validation: "Validation", as_json: bool) -> None:
-    from calibprep.validation import repair_lines
-
     if as_json:
         facts = {"problems": validation.problems, "repair": validation.repair}
         terminal.say_json({"ok": validation.ok, **facts})
         return
     terminal.say(*terminal.problem_lines(validation.problems), validation.verdict)
-    terminal.say(*repair_lines(validation))
+    if repair := validation.repair:
+        gap = ", with your original data as SOURCE" if " SOURCE -o " in repair else ""
+        terminal.say(f"To repair it{gap}:", f"  {repair}")

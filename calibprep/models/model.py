@@ -22,6 +22,7 @@ from calibprep.system.arrays import UNNAMED, Array, Input, Shape
 # In the metadata of a model that we have quantized: how the hash of each calibration photo begins.
 PHOTOS_KEY, SHORT_HASH = "calibprep.calibration_photos", 12
 
+_FOUR_AXES = f"four axes of {', '.join(DTYPES)}"
 _OTHER_DOORS = "A recipe cannot feed it. Use --transform, or `calibprep convert` for your arrays."
 
 
@@ -114,23 +115,22 @@ class Model:
         return found[0] if len(found) == 1 else None
 
     def image_input(self, name: str | None = None, filled: Collection[str] = ()) -> TensorSpec:
-        """The one that a recipe must feed, beside those that constants have `filled`."""
+        """Insists on an input for a recipe, and on the user's word if others would stay empty."""
         unfilled = [each for each in self.inputs if each.name not in filled] or self.inputs
-        by_name = {each.name: each for each in unfilled}
-        if name is None and len(unfilled) != 1:
-            message = f"has {len(unfilled)} inputs: {some(by_name, 10)}"
+        if name is None and len(unfilled) > 1:
+            message = f"has {len(unfilled)} inputs: {some([each.name for each in unfilled], 10)}"
             hint = (
                 "Name the image's with --input NAME, and give the others with --extra NAME=V,V. "
                 "For several images or planes, use --transform or `calibprep convert`."
             )
             raise UsageError(message, hint, self.path)
-        found = unfilled[0] if name is None else by_name[one_of("--input", name, by_name)]
-        if not _takes_photos(found):
-            has_the_form = len(found.shape) == 4 and found.dtype in DTYPES
-            expected = f"four axes of {', '.join(DTYPES)}"
-            expected = "1 or 3 channels, first or last" if has_the_form else expected
-            raise UsageError(f"its {found}, expected {expected}", _OTHER_DOORS, self.path)
-        return found
+        name = name or unfilled[0].name
+        if image := self.likely_image(name):
+            return image
+        found = next(each for each in self.inputs if each.name == name)
+        has_the_form = len(found.shape) == 4 and found.dtype in DTYPES
+        expected = "1 or 3 channels, first or last" if has_the_form else _FOUR_AXES
+        raise UsageError(f"its {found}, expected {expected}", _OTHER_DOORS, self.path)
 
     # What it says of the recipe
 
@@ -188,8 +188,8 @@ class Model:
 
     @property
     def main_input(self) -> TensorSpec:
-        """The one with the most axes, which sets the batch size."""
-        return max(self.inputs, key=lambda each: len(each.shape))
+        """The image's input, or else the one with the most axes. It sets the batch size."""
+        return self.likely_image() or max(self.inputs, key=lambda each: len(each.shape))
 
     @property
     def batch_size(self) -> int | None:

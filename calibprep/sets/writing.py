@@ -6,7 +6,6 @@ into the slot that its sample will have if all before it are used, and `keep` cl
 
 import os
 import shutil
-import threading
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle
@@ -31,17 +30,7 @@ _UNIX = 3  # which a zip names as its maker, on any system
 
 class Written(NamedTuple):
     checksum: str
-    # If the sample ends a file that one worker wrote whole: each input's file checksum, by the
-    # checksums of the file's samples. Whether just those are kept is not known yet.
-    hashed_files: dict[tuple[str, ...], list[str]]
-
-
-class _RunningHashes(threading.local):
-    """Those of the files that this worker is writing from their start, one for each input."""
-
-    def __init__(self) -> None:
-        self.samples: list[str] = []
-        self.digests: list[xxh3_128] = []
+    file_checksums: list[str]  # by input, if each of its files holds this sample alone
 
 
 class Writer:
@@ -62,17 +51,15 @@ class Writer:
             _Files(folder, column, per_file, partial(self._name, at))
             for at, column in enumerate(columns)
         ]
-        self._kept: list[str] = []
-        self._running = _RunningHashes()
-        self._hashed_files: dict[tuple[str, ...], list[str]] = {}
+        self._kept: list[Written] = []
 
     def put(self, slot: int, sample: Sample) -> Written:
         """Write a sample that is in its stored form. Safe on any thread or forked process."""
         arrays = [np.asarray(sample[files.form.name], order="C") for files in self._inputs]
         mark = sample_checksum([checksum(array) for array in arrays])
         with writing(self._output):
-            data = [files.put(slot, each) for files, each in zip(self._inputs, arrays, strict=True)]
-        return Written(mark, self._hash_into_files(slot, mark, data))
+            marks = [files.put(slot, a) for files, a in zip(self._inputs, arrays, strict=True)]
+        return Written(mark, list(filter(None, marks)))
 
     def keep(self, slot: int, written: Written) -> None:
         """Make this slot's sample the set's next. Slots are kept in rising order."""
@@ -80,8 +67,7 @@ class Writer:
             with writing(self._output):
                 for files in self._inputs:
                     files.move(slot, len(self._kept))
-        self._kept.append(written.checksum)
-        self._hashed_files.update(written.hashed_files)
+        self._kept.append(written)
 
     def finish(self, count: int, workers: Workers) -> list[File]:
         """Keep the first `count` samples. Gives the files, by number and then by input."""
@@ -89,12 +75,11 @@ class Writer:
 
         def finish_files(number: int) -> list[File]:
             names = self.names(number)
-            for files in self._inputs if self._per_file != 1 else ():
+            if self._per_file == 1:
+                return list(map(File, names, self._kept[number].file_checksums))
+            for files in self._inputs:
                 files.seal(number, per_file)
-            samples = tuple(self._kept[number * per_file : (number + 1) * per_file])
-            marks = self._hashed_files.get(samples)
-            marks = marks or [file_checksum(self._folder / name) for name in names]
-            return list(map(File, names, marks))
+            return [File(name, file_checksum(self._folder / name)) for name in names]
 
         sealers = Workers(1 if self._per_file == 1 else workers.count)
         numbers = range(count // per_file)
@@ -106,25 +91,6 @@ class Writer:
                 self._folder, {self._archive} if self._archive else {f.name for f in files}
             )
         return files
-
-    def _hash_into_files(
-        self, slot: int, mark: str, data: list[memoryview]
-    ) -> dict[tuple[str, ...], list[str]]:
-        """Now, while the bytes are at hand, or `finish` has to read the files back."""
-        if self._per_file is None:  # its header holds the count, which is not known yet
-            return {}
-        running, place = self._running, slot % self._per_file
-        if place == 0:
-            running.samples = []
-            running.digests = [xxh3_128(files.header) for files in self._inputs]
-        if place != len(running.samples):
-            return {}
-        running.samples.append(mark)
-        for digest, written in zip(running.digests, data, strict=True):
-            digest.update(written)
-        if len(running.samples) < self._per_file:
-            return {}
-        return {tuple(running.samples): [digest.hexdigest() for digest in running.digests]}
 
     def _name(self, at: int, number: int) -> str:
         return self.names(number)[at]
@@ -153,18 +119,20 @@ class _Files:
         self._column, self._format = column, FORMATS[column.format]
         self.header = self._header_for(per_file or 0)
 
-    def put(self, slot: int, array: Array) -> memoryview:
-        """Gives the sample's bytes in the file."""
+    def put(self, slot: int, array: Array) -> str | None:
+        """Gives the file's checksum, if this sample is all that it holds."""
         data = memoryview(self._format.encode(array)) if self._format.encode else array.data
         if self._per_file != 1:
             with self._opened_at(slot) as stream:
                 stream.write(data)
-            return data
+            return None
         with open(self._path(slot), "wb") as stream:
             linux.reserve(stream.fileno(), 0, len(self.header) + data.nbytes)
             stream.write(self.header)
             stream.write(data)
-        return data
+        digest = xxh3_128(self.header)
+        digest.update(data)
+        return digest.hexdigest()
 
     def move(self, slot: int, new_slot: int) -> None:
         if self._per_file == 1:

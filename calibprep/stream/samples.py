@@ -1,10 +1,14 @@
 """Finished samples that can be read in any order, and how a source's photos become such."""
 
+import io
 import json
 import os
+import threading
+import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,15 +29,15 @@ from calibprep.sets.inventory import Inventory
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.writing import sample_checksum
 from calibprep.sources.source import Source
+from calibprep.sources.storage.spool import Scratch
 from calibprep.system.arrays import Array, Input, Sample, one_or_all
 from calibprep.system.files import MIB, checksum, file_checksum
-from calibprep.system.shelf import Shelf
 from calibprep.system.workers import Workers
 
 _Self = TypeVar("_Self", bound="Samples")
 
 _MOST_SERVING = 4  # threads. So little is left to do that more only wait for each other.
-_PIXELS_BESIDE_A_MODEL = 64 * MIB  # in memory. The rest wait in a temporary file.
+MEMORY_BUDGET, _BUDGET_BESIDE_A_MODEL = 512 * MIB, 64 * MIB
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +126,7 @@ def photo_samples(source: Source, options: Options) -> Samples:
     """
     recipe, transform, spec, notes = Preprocessing.of(options)
     steps = steps_of(recipe) if recipe else None
-    shelf = Shelf(_PIXELS_BESIDE_A_MODEL if options.runs_model else None)
+    shelf = _Shelf(_BUDGET_BESIDE_A_MODEL if options.runs_model else MEMORY_BUDGET)
     fetchers: list[dict[str, Callable[[], Array]]] = []
     checksums: list[str] = []
 
@@ -180,6 +184,30 @@ def photo_samples(source: Source, options: Options) -> Samples:
         notes=notes,
         workers=min(options.workers, _MOST_SERVING),
     )
+
+
+class _Shelf:
+    """Keeps arrays for later: in memory up to a budget, and then in a temporary file."""
+
+    def __init__(self, budget: int) -> None:
+        self._room, self._lock = budget, threading.Lock()
+
+    @cached_property
+    def _scratch(self) -> Scratch:
+        scratch = Scratch(resources := ExitStack())
+        weakref.finalize(scratch, resources.close)
+        return scratch
+
+    def put(self, array: Array) -> Callable[[], Array]:
+        """Gives the function that fetches it, on any thread and after a fork too."""
+        with self._lock:
+            if array.nbytes <= self._room:
+                self._room -= array.nbytes
+                return lambda: array
+            scratch = self._scratch
+            start, size = scratch.add(io.BytesIO(array.tobytes()))
+        shape, dtype = array.shape, array.dtype  # so that the array can go
+        return lambda: np.frombuffer(scratch.open(start, size)[0].read(size), dtype).reshape(shape)
 
 
 def _stamp(path: str | None) -> tuple[int, int] | None:

@@ -23,14 +23,13 @@ class Validation:
 
     problems: list[Problem]
     repair: str | None = None
-    _needs_source: bool = field(default=False, repr=False)  # the user fills in its SOURCE
-    _is_strict: bool = field(default=False, repr=False)
-    _scope: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    is_strict: bool = field(default=False, repr=False)
+    scope: tuple[str, ...] = field(default=(), repr=False, compare=False)  # what was checked
 
     @property
     def ok(self) -> bool:
         """Whether there is no error and, if the check was strict, no warning either."""
-        if self._is_strict:
+        if self.is_strict:
             return not self.problems
         return all(problem.severity != "error" for problem in self.problems)
 
@@ -63,20 +62,6 @@ class UnusableSet(DataError):
         self.validation = validation
 
 
-def strictly(validation: Validation) -> Validation:
-    return replace(validation, _is_strict=True)
-
-
-def scope_lines(validation: Validation) -> tuple[str, ...]:
-    """What was checked, in words."""
-    return validation._scope
-
-
-def repair_lines(validation: Validation) -> list[str]:
-    gap = ", with your original data as SOURCE" if validation._needs_source else ""
-    return [f"To repair it{gap}:", f"  {validation.repair}"] if validation.repair else []
-
-
 def examine(
     path: StrPath,
     expected: Expected,
@@ -93,17 +78,16 @@ def examine(
             os.path.basename(cause.problem.file) == NAME and cause.problem.code != "newer-format"
         )
         repair = blind_rebuild(Path(path)) if is_damaged else None
-        return Validation([cause.problem], repair, is_damaged), None
+        return Validation([cause.problem], repair), None
     problems = inventory.problems + fitness_problems(inventory, expected)
     problems += content_problems(
         inventory, expected, progress, watcher(inventory) if watcher else None
     )
     problems.sort(key=lambda problem: problem.severity != "error")
-    found = Validation(problems, _scope=tuple(_scope(path, inventory, expected)))
+    found = Validation(problems, scope=tuple(_scope(path, inventory, expected)))
     if found.ok:
         return found, inventory
-    repair, needs_source = repair_command(inventory, expected, problems)
-    return replace(found, repair=repair, _needs_source=needs_source), inventory
+    return replace(found, repair=repair_command(inventory, expected, problems)), inventory
 
 
 def _scope(path: StrPath, inventory: Inventory, expected: Expected) -> Iterator[str]:

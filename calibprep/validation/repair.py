@@ -25,29 +25,27 @@ from calibprep.validation.fitness import intended_recipe
 _LIST_CODES = ("list-", "missing-list")
 
 
-def repair_command(
-    inventory: Inventory, expected: Expected, problems: list[Problem]
-) -> tuple[str | None, bool]:
-    """The command, and whether the user has to name the source in it."""
+def repair_command(inventory: Inventory, expected: Expected, problems: list[Problem]) -> str | None:
+    """Where the original data is needed, the user has to put it in the place of SOURCE."""
     content = inventory.manifest
     if any(problem.hint == OUTPUTS_HINT for problem in problems):
-        return None, False
+        return None
     is_the_list = all(p.code.startswith(_LIST_CODES) for p in problems if p.severity == "error")
     if content and is_the_list and expected.target in (None, content.tool):
-        return f"calibprep relist {shell_path(inventory.root)}", False
+        return f"calibprep relist {shell_path(inventory.root)}"
     output = _output(inventory, expected)
     if content is None and inventory.main.is_picture and _holds_one_image(inventory):
         source = shell_path(_pictures_in(inventory))  # the files themselves will do as photos
         words = [*_recipe_flags(inventory, expected, output.tool), *output.flags, "--count all"]
-        return " ".join(["calibprep build", source, "-o", output.folder, *words]), False
+        return " ".join(["calibprep build", source, "-o", output.folder, *words])
     comes_from_photos = content.images[0].source_hash if content else _holds_one_image(inventory)
     if not comes_from_photos:
         own_recipe = [_own_recipe(inventory)] if inventory.recipe else []
         words = [*output.flags, *own_recipe]
-        return " ".join(["calibprep convert SOURCE -o", output.folder, *words]), True
+        return " ".join(["calibprep convert SOURCE -o", output.folder, *words])
     words = [*_preprocessing_flags(inventory, expected, output.tool, problems), *output.flags]
     words += _choice_flags(inventory, content) if content else ()
-    return " ".join(["calibprep build SOURCE -o", output.folder, *words]), True
+    return " ".join(["calibprep build SOURCE -o", output.folder, *words])
 
 
 class _Output(NamedTuple):

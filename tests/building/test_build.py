@@ -12,7 +12,6 @@ from xxhash import xxh3_128_hexdigest
 
 import calibprep as cp
 from calibprep.sampling.loading import Loader
-from calibprep.sets import writing
 from calibprep.system.workers import usable_cores
 
 SMALL = cp.Recipe(width=32, height=24)
@@ -260,16 +259,14 @@ def test_a_class_folder_that_is_excluded_is_not_called_absent(cli):
     assert "absent" not in cli("build in -o set --size 8 --exclude dog").out
 
 
+@pytest.mark.parametrize("batch_size", [1, 4])
 @pytest.mark.parametrize("skips", [False, True])
-def test_batch_files_are_read_back_only_if_samples_moved(monkeypatch, skips):
+def test_the_checksums_of_files_hold_although_samples_moved(batch_size, skips):
     write_photos("in", 33 if skips else 32)
     if skips:
         Path("in/018.jpg").write_bytes(b"")
-    read, checksum = [], writing.file_checksum
-    monkeypatch.setattr(writing, "file_checksum", lambda path: read.append(path) or checksum(path))
-    options = {"format": "npy", "batch_size": 4, "select": "first", "workers": 2}
+    options = {"format": "npy", "batch_size": batch_size, "select": "first", "workers": 2}
     cp.build("in", "set", VALUES, count=32, **options)
-    assert len(read) == (4 if skips else 0)
     for file in manifest_of("set")["files"]:
         assert file["checksum"] == xxh3_128_hexdigest(Path("set", file["name"]).read_bytes())
 

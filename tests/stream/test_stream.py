@@ -12,7 +12,7 @@ from drawing import picture, ppm_bytes, save, sources_of, write_photos
 
 import calibprep as cp
 from calibprep.decoding.picture import Picture
-from calibprep.system import shelf
+from calibprep.stream import samples
 from calibprep.targets.table import TARGETS
 
 RECIPE = cp.Recipe(
@@ -174,7 +174,7 @@ def test_from_images_decodes_each_image_once(monkeypatch, budget):
     expected = [[RECIPE.apply(f"in/00{n}.jpg")] for n in range(8)]
     decoded, pixels = [], Picture.pixels
     monkeypatch.setattr(Picture, "pixels", lambda *args: decoded.append(1) or pixels(*args))
-    monkeypatch.setattr(shelf, "MEMORY_BUDGET", budget)
+    monkeypatch.setattr(samples, "MEMORY_BUDGET", budget)
     stream = cp.BatchStream.from_images("in", RECIPE, select="first")
     assert np.array_equal(batches(stream), expected) and np.array_equal(stream[5], expected[5])
     assert len(decoded) == 8
