@@ -21,6 +21,7 @@ from calibprep.system.arrays import Array
 from calibprep.system.files import MIB, check_size, checksum
 from calibprep.system.workers import Workers
 
+IN_A_REGION = " in its region "
 FILE_BUDGET = 128 * MIB
 PIXEL_BUDGET = 512 * MIB
 Stored = TypeVar("Stored")
@@ -227,6 +228,6 @@ def _blank_spares(
 
 
 def _skipped_as_blank(item: Origin, blank: str, notes: list[Problem]) -> Problem:
-    where = f" in its region {item.region}" if item.region else ""
+    where = f"{IN_A_REGION}{item.region}" if item.region else ""
     causes = "".join(f" (it {note.message})" for note in notes)
     return warning("blank", item.source, f"is {blank}{where}{causes}", "--keep-blank keeps it.")

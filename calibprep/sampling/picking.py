@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from calibprep.problems import DataError, Problem, UsageError, tallied, warning
 from calibprep.problems.wording import counted
 from calibprep.sampling import order
-from calibprep.sampling.loading import Loader, PhotoJob, Store, Stored, results_of
+from calibprep.sampling.loading import IN_A_REGION, Loader, PhotoJob, Store, Stored, results_of
 from calibprep.sampling.options import MAX_COUNT, Options
 from calibprep.sampling.regions import (
     BOX_CODES,
@@ -166,7 +166,7 @@ class Picker:
                 with self._loader.header(name):
                     pass
             except DataError as cause:
-                message = "could be read earlier but not now, so its drive or server has gone away"
+                message = "could be read earlier but not now, so the source has gone away"
                 raise DataError(
                     "source-vanished", name, message, "Connect it again, and start again."
                 ) from cause
@@ -440,11 +440,17 @@ def remainder_warning(count: int, batch_size: int) -> Problem:
 
 
 def skips_in_words(skipped: list[Problem]) -> str:
-    """Such as "2 files (1 blank, 1 damaged) and 323 boxes (323 tiny-box)"."""
-    by_noun: dict[str, list[Problem]] = {}
+    """Counts files, boxes and regions apart: "1 file (damaged) and 9 boxes (tiny-box)"."""
+    by_noun: dict[tuple[str, str], list[Problem]] = {}
     for problem in skipped:
-        is_region = problem.code == "blank" and " in its region " in problem.message
-        noun = "box" if problem.code in BOX_CODES else "region" if is_region else "file"
+        noun = "file", "files"
+        if problem.code in BOX_CODES:
+            noun = "box", "boxes"
+        elif problem.code == "blank" and IN_A_REGION in problem.message:
+            noun = "region", "regions"
         by_noun.setdefault(noun, []).append(problem)
-    parts = (f"{counted(len(each), noun)} ({tallied(each)})" for noun, each in by_noun.items())
-    return " and ".join(parts).replace("boxs", "boxes")
+    parts = []
+    for (one, several), alike in by_noun.items():
+        reasons = alike[0].code if len({each.code for each in alike}) == 1 else tallied(alike)
+        parts.append(f"{len(alike):,} {several if alike[1:] else one} ({reasons})")
+    return " and ".join(parts)

@@ -114,7 +114,8 @@ def check_output(output: object, kind: str | None, inputs: Iterable[object] = ()
     named = [each for each in inputs if isinstance(each, str | os.PathLike)]
     used = [Path(os.path.realpath(each)) for each in named if os.path.exists(each)]
     if any(each.is_relative_to(final) for each in used):
-        raise UsageError("is or holds an input, and inputs are never changed", hint, path)
+        what = "holds the source" if os.path.isdir(final) else "is an input"
+        raise UsageError(f"{what}, which is never changed", hint, path)
     if kind is None:
         return path
     if any(os.path.isfile(folder) for folder in final.parents):

@@ -183,5 +183,5 @@ def test_depth_maps_may_differ_in_range(tmp_path):
 
 
 def test_one_array_is_not_taken_for_batches():
-    with pytest.raises(cp.CalibprepError, match="one array"):
+    with pytest.raises(cp.CalibprepError, match="expected a BatchStream"):
         cp.Calibrator(tensors())

@@ -98,9 +98,7 @@ def test_like_gives_the_same_set_from_another_place(cli, options):
     assert contents("ours") == contents("theirs")
 
 
-@pytest.mark.parametrize(
-    ("fault", "words"), [("changed", "other bytes"), ("gone", "did not come out")]
-)
+@pytest.mark.parametrize(("fault", "words"), [("changed", "has changed"), ("gone", "its bytes")])
 def test_like_fails_unless_the_same_images_come_out(fault, words):
     cp.build(write_photos("in", 9), "theirs", SMALL, count=4)
     path = Path("in", sources_of("theirs")[2])
@@ -223,7 +221,7 @@ def test_like_takes_the_first_samples_for_a_lower_count(photos):
 def test_like_heeds_an_option_that_has_the_default_value(photos, cli, theirs, ours):
     cp.build(photos, "theirs", SMALL, count=6, **theirs)
     ((name, value),) = ours.items()
-    with pytest.raises(cp.CalibprepError, match=f"did not come out with this {name}"):
+    with pytest.raises(cp.CalibprepError, match=f"with this {name}"):
         cp.build(photos, "ours", like="theirs", **ours)
     flag = f"--{name.replace('_', '-')} {value}"
     assert name in cli("build", photos, "-o ours --like theirs", flag, status=1).err
@@ -234,15 +232,15 @@ def test_like_keeps_a_switch_that_is_not_given(cli):
     cp.build("in", "theirs", SMALL, keep_blank=True)
     cli("build in -o ours --like theirs")
     assert contents("ours") == contents("theirs")
-    with pytest.raises(cp.CalibprepError, match="keep_blank"):
-        cp.build("in", "other", like="theirs", keep_blank=False)
+    other = cp.build("in", "other", like="theirs", keep_blank=False)
+    assert (other.count, [problem.code for problem in other.skipped]) == (2, ["blank"])
 
 
 def test_like_refuses_regions_that_the_options_no_longer_give(cli):
     source = ROOT / "sample_data/coco"
     cli("build", source, "-o theirs --size 16 --boxes aspect --count 4")
-    printed = cli("build", source, "-o ours --like theirs --size 16x32", status=1).err
-    assert "did not come out" in printed
+    printed = cli("build", source, "-o ours --like theirs --size 16x32 --json", status=1).json
+    assert printed["problems"][0]["code"] == "not-alike"
 
 
 def test_like_finds_the_frames_of_a_renamed_video():

@@ -313,7 +313,9 @@ def test_the_summary_folds_routine_skips_and_leaves_out_unwanted_classes(cli):
     coco([("a", 1, [5, 5, 30, 30]), ("a", 1, [5, 5, 9, 9]), ("a", 1, [7, 7, 9, 9])])
     outcome = cli("build d -o set --size 32x24 --boxes tight --category person")
     assert outcome.err == "" and "dog" not in outcome.out
-    assert "2 tiny-box, such as a.jpg" in outcome.out and "PPM of 32x24 pixels" in outcome.out
+    assert (
+        "2 boxes (tiny-box), such as a.jpg" in outcome.out and "PPM of 32x24 pixels" in outcome.out
+    )
     assert "absent: dog" in cli("build d -o all --size 8 --boxes tight").out
     outcome = cli("build d -o json --size 8 --boxes tight --json")
     assert len(outcome.json["skipped"]) == 2 and len(outcome.err.splitlines()) == 1

@@ -127,8 +127,7 @@ def test_ultralytics_metadata_gives_a_dynamic_input_its_size(photos, cli):
     )
     onnx.save(model, "m.onnx")
     assert (
-        "--preset ultralytics"
-        in cli("build", photos, "-o set --model m.onnx --format npy", status=2).err
+        "--preset ultralytics" in cli("build", photos, "-o implied --model m.onnx --format npy").err
     )
     assert cli("build", photos, "-o set --model m.onnx --preset yolov8").err == ""
     assert cp.BatchStream("set").shape == (1, 3, 24, 32)

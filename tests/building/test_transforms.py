@@ -160,7 +160,7 @@ def test_the_users_own_traceback_is_shown(photos, cli):
         ("--transform gone.py:prepare", "no such file"),
         ("--transform no_such_module:prepare", "cannot be imported"),
         ("--transform mine.py:prepar", "Did you mean 'prepare'"),
-        ("--transform mine.py:prepare --preset yolox", "takes the place of a recipe"),
+        ("--transform mine.py:prepare --preset yolox", "both a recipe and --transform"),
         ("--transform mine.py:prepare --format ppm", "8-bit pixels"),
         ("--transform mine.py:prepare --model m.onnx", "but a sample is 3x8x12 float32"),
     ],
