@@ -41,7 +41,7 @@ def compare_command(
     if not is_surely_a_set(data) or sources == [data]:
         given.pop("count", None)  # it was the calibration's
     if check and not held_out:
-        given = {name: given[name] for name in given.keys() - {"split", "labels"}}
+        given |= {"split": None, "labels": None}
     if content and sources != [data]:
         if not is_surely_a_set(sources):
             constants = {name: array.ravel().tolist() for name, array in content.constants.items()}
@@ -57,7 +57,9 @@ def compare_command(
     if is_surely_a_set(sources):
         for_sets = {*RECIPE_OPTIONS, "recipe", "input", "labels", "count"}
         for_sets |= {"split"} if "labels" in given else set()
-        given = {name: given[name] for name in given if name in {*for_sets, "exclude"}}
+        checked = manifest_at(sources[0])
+        for_sets |= {"exclude"} if checked and checked.images[0].source_hash else set()
+        given = {name: given[name] for name in given if name in for_sets}
     options = as_arguments(given | judging | {"report": "report.html"})
     return " ".join(["calibprep compare", *map(shell_path, [*models, *sources]), *options])
 

@@ -196,6 +196,8 @@ def _divided(
 
 def _options_of_each(options: Options, data: Any, check: Any) -> tuple[Options, Options]:
     """Shares the user's options out between the calibration's data and that of the check."""
+    if is_surely_a_set(data) and is_surely_a_set(check):  # which refuse any choice of photos
+        return replace(options, count=None, split=None, transform=None), options
     if is_surely_a_set(data):  # so every option about photos is meant for the check
         return _for_a_set(options), options
     own = replace(options, split=None, images=None if _is_folder(data) else options.images)

@@ -41,6 +41,9 @@ def open_samples(
     elif kind is None and options.model and (look := first_look(data)):
         stored, passed_over = _as_a_set(look, options.model, options)
     if stored:
+        if options.excluded_hashes and not stored.origins[0].source_hash:
+            message = "does not record which photos it was made from, so none can be excluded"
+            raise UsageError(message, "Leave --exclude out.", stored.name)
         kept = [each for each in stored.origins if not options.excludes(each.source_hash or "")]
         count = options.count if isinstance(options.count, int) else None
         yield replace(stored, origins=kept).with_count(count, options), None

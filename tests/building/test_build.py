@@ -183,7 +183,7 @@ def test_the_summary_says_what_was_written_skipped_and_comes_next(cli):
     write_photos("in", 3)
     Path("in/bad.jpg").write_text("<html>")
     outcome = cli("build in -o set --preset uff-ssd --format npy")
-    for words in ("1x3x300x300 float32, values -1 to 1", "1 not-an-image", "Next:"):
+    for words in ("1x3x300x300 float32, values -1 to 1", "1 file (not-an-image)", "Next:"):
         assert words in outcome.out
     assert "bad.jpg: starts with '<html>'" in outcome.err
     assert cli("build in -o quiet --size 8 --quiet").out == ""

@@ -345,6 +345,11 @@ def test_a_set_is_held_out_of_another_and_refuses_options_for_photos(model, phot
     for option in ({"categories": "cat"}, {"tiles": 32}, {"exclude": "*.jpg"}, {"split": "val"}):
         with pytest.raises(cp.CalibprepError, match="only for photos"):
             open_batches(model, calib, **option)
+    with pytest.raises(cp.CalibprepError, match="only for photos"):
+        open_calibration(model, "used", check=calib, categories="cat")
+    np.save("bare.npy", tensors(open_batches(model, calib)))
+    with pytest.raises(cp.CalibprepError, match="none can be excluded"):
+        open_batches(model, "bare.npy", exclude="used")
 
 
 def test_a_list_with_labels_stays_a_source_beside_a_set(model):
