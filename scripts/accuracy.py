@@ -3,6 +3,9 @@
 quantizers  `quantize` and `calibrate`, beside ONNX Runtime's best setting and NNCF
 verdicts    what `compare` says without labels, beside the true loss
 mistakes    what a mistake in the calibration data costs, and what `validate` says of it
+rknn, qnn, openvino
+            `quantize --for` that tool, run in it, beside its own quantizer. Use a Python that has
+            the tool: check_quantizers.py makes those of the first two.
 
 For each seed, 32 photos calibrate and the others are scored. Every result is kept in the cache, so
 a run can be stopped and taken up again. After a change of calibprep, give --run a new name.
@@ -16,7 +19,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from scoring import tools
+from scoring import npus, tools
 from scoring.measuring import Bench, Variant
 from scoring.models import MODELS
 
@@ -28,6 +31,7 @@ BASELINES = {
     "blazepose": ["quantize --float-layers 32"],
 }
 JUDGED_MODELS = "yolo11n fastestdet yolox_nano mobilenet_v1 efficientnet_lite0 ppocr4_rec".split()
+NPU_MODELS = "yolo11n yolo11n_pose yolox_nano efficientnet_lite0 deeplabv3_mnv2".split()
 JUDGED_TOOLS = [  # with the seed
     ("quantize", 0),
     ("quantize", 1),
@@ -146,6 +150,40 @@ def mistakes(bench, models, seeds, chosen, measure):
     print_table(["Model", "Mistake", "Score", "Lost (95% interval)", "`validate` says"], lines)
 
 
+def in_tool(tool, bench, models, seeds, chosen, measure):
+    names = chosen or [f"quantize --for {tool}", npus.DEFAULTS[tool]]
+    variants = [Variant(model, seed, name) for model in models for name in names for seed in seeds]
+    found = measure(variants, partial(bench.measure_in, tool))
+    lines = [
+        [
+            MODELS[variant.model].title,
+            f"{variant.title}, seed {variant.seed}",
+            figures["photos"],
+            loss_with_interval(figures),
+            f"{figures['INT8 share']:.0%}",
+            figures.get("verdict", ""),
+            ", ".join(figures["on the CPU"]),
+        ]
+        for variant, figures in found.items()
+    ]
+    head = ["Model", "Variant", "Photos", "Lost (95% interval)", "In INT8", "Verdict", "On the CPU"]
+    print_table(head, lines)
+    if tool == "openvino" and not chosen:
+        openvino_times(bench, models, names)
+
+
+def openvino_times(bench, models, names):
+    lines, ratios = [], []
+    for model in models:
+        paths = [bench.output_of(Variant(model, 0, name)) for name in names]
+        batch = cp.BatchStream(bench.seed_folder(model, 0) / "set")[0]
+        times = npus.openvino_milliseconds([bench.model_file(model), *paths], batch)
+        ratios.append(times[1] / times[2])
+        lines.append([MODELS[model].title, *(f"{ms:.2f}" for ms in times), f"{ratios[-1]:.2f}"])
+    print_table(["CPU ms", "Float", *names, "Ours over NNCF's"], lines)
+    print(f"At the median, our model takes {np.median(ratios):.2f} times the time of NNCF's.")
+
+
 def spread(values):
     """The mean of the seeds, with their range."""
     mean, least, most = (f"{pick(values):.2f}" for pick in (np.mean, min, max))
@@ -180,6 +218,7 @@ TABLES = {  # with the models that each has by default
     "quantizers": (quantizers, list(MODELS)),
     "verdicts": (verdicts, JUDGED_MODELS),
     "mistakes": (mistakes, ["resnet18", "yolo11n"]),
+    **{tool: (partial(in_tool, tool), NPU_MODELS) for tool in npus.DEFAULTS},
 }
 
 
@@ -200,6 +239,7 @@ def parsed(arguments):
     add("--model", action="append", choices=MODELS, help="only these")
     add("--tool", action="append", choices=tools.TOOLS, metavar="TOOL", help="only these")
     add("--seeds", type=int, default=3)
+    add("--photos", type=int, help="the most that a vendor's tool is scored on")
     add("--jobs", type=int, default=2, help="processes, each with one thread")
     return parser.parse_args(arguments)
 
@@ -208,7 +248,7 @@ def main(arguments=None):
     given = parsed(arguments)
     os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
     os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    bench = Bench(given.data, given.exported, given.cache, given.run, given.baseline)
+    bench = Bench(given.data, given.exported, given.cache, given.run, given.baseline, given.photos)
     table, usual_models = TABLES[given.table]
     models, seeds, failed = given.model or usual_models, range(given.seeds), []
     if missing := [str(file) for file in map(bench.model_file, models) if not file.exists()]:

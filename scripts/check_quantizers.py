@@ -41,6 +41,7 @@ TOOLS = {
         "nvidia-modelopt==0.49.0",
     ),
     "onnx2tf": Environment("onnx2tf==2.6.9", python="3.12"),
+    "qnn": Environment("onnxruntime-qnn==2.7.0 onnx opencv-python-headless"),
     "quark": Environment(f"{TORCH} amd-quark==0.13 onnxruntime<=1.28.0"),
     "rknn": Environment(
         f"{TORCH} numpy==1.26.4 onnx==1.18.* onnxruntime==1.26.* protobuf==4.25.4 "

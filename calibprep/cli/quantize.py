@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from calibprep.cli.judging import JudgingFlags, OutputFlags, findings_lines, run_and_show
 from calibprep.cli.options import DataFlags, Text, argument, common, option
 from calibprep.problems.wording import counted, percent, some
+from calibprep.system.shell import shell_path
 
 if TYPE_CHECKING:
     from calibprep.quantization.pipeline import Quantization
@@ -19,6 +20,11 @@ _accuracy = partial(option, "Accuracy")
 _Model = Annotated[str, argument("MODEL.onnx", "The float model.")]
 _Data = Annotated[str, argument("DATA", "A calibration set, or any source of photos.")]
 _METHODS = "How ranges are found: squared-error (default), minmax, percentile or entropy."
+_TOOLS = "What will run it: onnxruntime (default), tensorrt, rknn, qnn or openvino."
+_FLOAT_LAYERS = (
+    "How many fragile layers the search leaves in float. Default auto. Others, such as the last "
+    "layers and attention, stay in float besides."
+)
 _VERSION = "The board's version, such as 8.5.2. Required."
 _BITS = "The default is safe on every x86 processor. 8 is for Arm, or x86 with VNNI."
 
@@ -29,9 +35,7 @@ class QuantizeFlags:
         list[str] | None,
         common("--check", "SOURCE", "Other photos to judge on, with or without labels."),
     ] = None
-    float_layers: Annotated[
-        str, _accuracy("--float-layers", "auto|N", "How many layers stay in float. Default auto.")
-    ] = "auto"
+    float_layers: Annotated[str, _accuracy("--float-layers", "auto|N", _FLOAT_LAYERS)] = "auto"
     exclude: Annotated[
         list[str] | None,
         _accuracy("--exclude", "NODE", "Keep this node in float too, or all that match '/head/*'."),
@@ -49,9 +53,7 @@ def quantize(
     model: _Model,
     path: _Data,
     written: Annotated[str, common("-o --output", "INT8.onnx", "The model to write.")],
-    target: Annotated[
-        str, common("--for", "RUNTIME", "onnxruntime (default) or tensorrt.")
-    ] = "onnxruntime",
+    target: Annotated[str, common("--for", "TOOL", _TOOLS)] = "onnxruntime",
     options: QuantizeFlags,
     weight_bits: Annotated[int | None, _accuracy("--weight-bits", "8|7", _BITS)] = None,
     judging: JudgingFlags,
@@ -71,11 +73,22 @@ def quantize(
 
     def lines(result: "Quantized") -> Iterator[str]:
         yield f"Wrote {written}"
+        yield from _layer_lines(result, options.float_layers)
         yield from _quantize_lines(result)
-        if not result.trtexec:
-            models, check = [model, written], options.check or []
+        if result.trtexec:
+            return
+        check, held_out = options.check or [], not result.checked_on_the_set
+        command = compare_command([model, written], path, check, samples, vars(judging), held_out)
+        if result.script:
+            file = f"run_in_{target}.py"  # the tool's own name would hide its package
+            yield f"To load it in that tool, save these lines as {file}:"
+            yield from (f"  {line}" for line in result.script)
+            yield "To see what it loses there, run this in that tool's environment:"
+            start = f"compare {shell_path(model)} "
+            command = command.replace(start + shell_path(written), f"{start}{file}:run", 1)
+        else:
             yield "For a page with the photos on which they differ most, run:"
-            yield f"  {compare_command(models, path, check, samples, vars(judging))}"
+        yield f"  {command}"
 
     job = partial(cp.quantize, model, path, written, **options.keywords)
     job = partial(job, target=target, weight_bits=weight_bits)
@@ -108,6 +121,7 @@ def calibrate(
 
     def lines(result: "Calibrated") -> Iterator[str]:
         yield f"Wrote {written}, with {counted(len(result.scales), 'scale')}"
+        yield from _layer_lines(result, options.float_layers)
         yield from _calibrate_lines(result, loaded.files[1:])
 
     job = partial(cp.calibrate, loaded, path, written, tensorrt=tensorrt, **options.keywords)
@@ -117,13 +131,13 @@ def calibrate(
 def _quantize_lines(result: "Quantized") -> Iterator[str]:
     from calibprep.targets.trtexec import WORKSPACE_ADVICE
 
-    yield from _layer_lines(result)
     if result.int8_ms is None or result.float_ms is None:
         yield from _verdict_lines(result, "A simulation of it")
         for versions, command in result.trtexec.items():
             yield f"To build the engine with TensorRT {versions}, run this in the model's folder:"
             yield f"  {command}"
-        yield f"{WORKSPACE_ADVICE} TensorRT 11 runs the float layers in FP32."
+        if result.trtexec:
+            yield f"{WORKSPACE_ADVICE} TensorRT 11 runs the float layers in FP32."
         return
     yield f"  {result.int8_bytes / 1e6:.2f} MB, against {result.float_bytes / 1e6:.2f} MB in float"
     yield (
@@ -136,7 +150,6 @@ def _quantize_lines(result: "Quantized") -> Iterator[str]:
 
 
 def _calibrate_lines(result: "Calibrated", weight_files: list[Path]) -> Iterator[str]:
-    yield from _layer_lines(result)
     yield from _verdict_lines(result, "A simulation of these scales")
     if weights := [str(path) for path in weight_files]:
         yield f"The model's weights are in {some(weights)}, which must go wherever it goes."
@@ -147,12 +160,17 @@ def _calibrate_lines(result: "Calibrated", weight_files: list[Path]) -> Iterator
     yield from (f"  {line}" for line in result.nvinfer)
 
 
-def _layer_lines(result: "Quantization") -> Iterator[str]:
+def _layer_lines(result: "Quantization", asked: str) -> Iterator[str]:
     layers, samples = counted(result.layers, "layer"), counted(result.calibration_samples, "sample")
     yield f"  {layers} in INT8, with ranges by {result.method} on {samples}"
     if result.float_layers:
         share = f"{percent(result.float_share)} of the multiply-adds"
         yield f"  {len(result.float_layers):,} in float, with {share}: {some(result.float_layers)}"
+    if asked.isdecimal() and len(result.float_layers) > int(asked):
+        yield (
+            f"  --float-layers counts only the {asked} that the search chose. The others stay in "
+            "float for their kind or their place, or by --exclude."
+        )
 
 
 def _verdict_lines(result: "Quantization", subject: str) -> Iterator[str]:

@@ -86,6 +86,32 @@ def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[
     return plan
 
 
+def for_npu(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
+    """As for ONNX Runtime, but an NPU runs a matrix product in INT8 only if its result is too."""
+    plan = for_onnxruntime(graph, ranged, in_float)
+    products = (n for n in graph.layers if n.name in plan.layers and n.op_type != "Conv")
+    for result in (product.output[0] for product in products):
+        reader = graph.only_reader(result)
+        if not (reader and reader.op_type in CLAMPING_TYPES and reader.output[0] in plan.writes):
+            plan.writes.add(result)
+    return plan
+
+
+def for_rknn(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
+    """RKNN's build crashes unless all of an attention is in float."""
+    return for_npu(graph, ranged, {*in_float, *_attention_nodes(graph)})
+
+
+def _attention_nodes(graph: Graph) -> set[str]:
+    """The layers that feed a product of two activations, and all up to the layer that it feeds."""
+    products = [n for n in graph.layers if n.op_type == "MatMul" and n.input[1] in graph.varying]
+    operands = [name for product in products for name in product.input]
+    inside = graph.upstream(operands, lambda node: node.op_type in MOVING_TYPES | {"Mul", "Div"})
+    inside |= graph.downstream(inside, lambda node: not is_layer(node) or node in products)
+    touching = (node for node in graph.nodes if not inside.isdisjoint([*node.input, *node.output]))
+    return {node.name for node in touching}
+
+
 def lacks_int8_kernel(graph: Graph, node: Node) -> bool:
     """Whether ONNX Runtime would run this node in float after all, refuse it, or get it wrong."""
     if node.op_type == "AveragePool":

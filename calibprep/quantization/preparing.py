@@ -35,6 +35,37 @@ def prepared(original: Graph, path: StrPath, least_opset: int, feed: Feed | None
     return Prepared(Graph(model), {renamed.get(name, name): name for name in original.varying})
 
 
+def with_fixed_size(graph: Graph, feed: Feed) -> Graph:
+    """Gives the inputs the feed's shapes, and makes a constant of each shape that then is known.
+
+    This changes the graph's model.
+    """
+    model = graph.model
+    for name, value in graph.inputs.items():
+        kind = value.type.tensor_type.elem_type
+        value.type.CopyFrom(onnx().helper.make_tensor_type_proto(kind, feed[name].shape))
+    while True:  # a shape that is worked out from another is known only in the next round
+        del model.graph.value_info[:]
+        model = onnx().shape_inference.infer_shapes(model)
+        if not _replace_known_shapes(model.graph):
+            drop_unused(model)
+            return Graph(model)
+        _fold_constants(Graph(model))
+
+
+def _replace_known_shapes(main: Any) -> bool:
+    """Turns Shape nodes into Constant nodes, and says whether there were any to turn."""
+    described = (*main.input, *main.value_info, *main.output)
+    sides = {v.name: [side.dim_value for side in v.type.tensor_type.shape.dim] for v in described}
+    shapes = (node for node in main.node if node.op_type == "Shape")
+    known = [node for node in shapes if all(sides.get(node.input[0]) or [0])]
+    for node in known:
+        part = slice(attribute(node, "start", 0), attribute(node, "end", None))
+        value = onnx().numpy_helper.from_array(np.array(sides[node.input[0]][part], np.int64))
+        node.CopyFrom(onnx().helper.make_node("Constant", [], node.output, node.name, value=value))
+    return bool(known)
+
+
 def drop_unused(model: Any) -> None:
     """Remove the weights that nothing reads, and the descriptions of tensors that are gone."""
     used = {name for node in model.graph.node for name in names_read(node)}

@@ -86,7 +86,7 @@ class _Writer:
 
     def _needs_guard(self, node: Node) -> bool:
         """ONNX Runtime quantizes a node by itself when it finds it between a DQ and a Q node."""
-        if self._scheme.weights != "integers":
+        if not self._scheme.has_guards:
             return False
         must_stay_float = is_layer(node) or placing.lacks_int8_kernel(self._graph, node)
         return must_stay_float and node.input[0] in self._dequantized
@@ -127,7 +127,12 @@ class _Writer:
             values = bias.values
             if layer.name in self._input_means:
                 values = values - _response(layer, rounded - weight, self._input_means[layer.name])
-            name = self._add_bias(f"{layer.name}_bias", values, _storable(scales * input_scale))
+            name, scales = f"{layer.name}_bias", _storable(scales * input_scale)
+            is_apart = bias.adder is not layer and layer.output[0] in self._plan.writes
+            if self._scheme.weights == "integers" and not is_apart:
+                name = self._add_bias(name, values, scales)
+            else:
+                name = self._store(name, values)
             self._biases[bias.adder.name] = bias.place, name
 
     def _bias_of(self, layer: Node, channels: int) -> _Bias | None:
@@ -161,8 +166,6 @@ class _Writer:
         return self._add("DequantizeLinear", [stored, *terms], f"{name}_dequantized", **per_channel)
 
     def _add_bias(self, name: str, values: Array, scales: Array) -> str:
-        if self._scheme.weights != "integers":
-            return self._store(name, values)
         steps = self._store(f"{name}_quantized", (values / scales).round().astype(np.int32))
         terms = self._store_terms(name, scales, np.zeros(scales.shape, np.int32))
         return self._add("DequantizeLinear", [steps, *terms], f"{name}_dequantized", axis=0)

@@ -12,7 +12,7 @@ from calibprep.problems import UsageError
 from calibprep.problems.wording import nearest, some
 from calibprep.quantization import placing
 from calibprep.quantization.observing import Observed, observe
-from calibprep.quantization.preparing import prepared, with_batch_norms_folded
+from calibprep.quantization.preparing import prepared, with_batch_norms_folded, with_fixed_size
 from calibprep.quantization.qdq import with_qdq
 from calibprep.quantization.ranges import EVERYTHING, Range, clipped_range
 from calibprep.quantization.schemes import Scheme
@@ -41,6 +41,8 @@ class Quantizer:
         if not graph.layers:
             hint = "If a runtime has optimised it, give the model as it was exported."
             raise UsageError(f"has no layer to quantize ({', '.join(LAYER_TYPES)})", hint, model)
+        if scheme.has_fixed_size:
+            graph = with_fixed_size(graph, batches[0].feed)
         self.scheme = scheme
         self.graph = graph if scheme.is_cache else with_batch_norms_folded(graph)
         self._excluded = _excluded_nodes(original, self.graph, exclude)

@@ -5,26 +5,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from calibprep.evaluation.data import photo_record
 from calibprep.evaluation.options import Judging
+from calibprep.models.graph import Graph, onnx
 from calibprep.models.model import load_model
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
-from calibprep.quantization import pipeline, schemes
+from calibprep.quantization import pipeline
+from calibprep.quantization.loading import Written
 from calibprep.quantization.pipeline import Quantization, QuantizeOptions
+from calibprep.quantization.schemes import SCHEMES, Scheme
 from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
 from calibprep.targets import trtexec
-
-TARGETS = {"onnxruntime": schemes.ONNXRUNTIME, "tensorrt": schemes.TENSORRT}
 
 
 @dataclass(frozen=True)
 class Quantized(Quantization):
     """The result of `quantize`: all that `Quantization` lists, and the following.
 
-    float_ms, int8_ms: one inference on one thread of this machine. None for TensorRT.
+    float_ms, int8_ms: one inference on one thread of this machine. None for another tool.
     float_bytes, int8_bytes: the sizes of the files.
     trtexec: the command that builds the engine, for each range of TensorRT's versions.
+    script: for RKNN, QNN and OpenVINO, lines of Python that load the model in that tool. They
+        define `run`, which `compare` takes.
     """
 
     float_ms: float | None
@@ -32,6 +36,7 @@ class Quantized(Quantization):
     float_bytes: int
     int8_bytes: int
     trtexec: dict[str, str]
+    script: list[str]
 
 
 def quantize(
@@ -64,7 +69,7 @@ def quantize(
         data: A calibration set, which is validated first: an error in it is a DataError. Or any
             source of photos, of which some calibrate and others check.
         output: The ONNX file to write.
-        target: "onnxruntime", or "tensorrt" for symmetric int8 in the places that it wants.
+        target: What will run it: "onnxruntime", "tensorrt", "rknn", "qnn" or "openvino".
         method: How ranges are found: "squared-error", "minmax", "percentile" or "entropy".
         float_layers: How many fragile layers stay in float, or "auto" to measure that.
         exclude: Names of further nodes that stay in float, or patterns such as "/head/*".
@@ -95,15 +100,19 @@ def quantize(
     options = QuantizeOptions(method, float_layers, exclude, judging, choice)
     outcome = pipeline.run(model, data, output, scheme, options)
     trial, quantized, figures = outcome.trial, outcome.quantized, outcome.result
-    float_ms, int8_ms, commands = None, None, {}
-    if target == "tensorrt":
+    float_ms, int8_ms, commands, script = None, None, {}, []
+    if scheme.script:
+        recipe, image_input = outcome.calibration.recipe, outcome.calibration.image_input
+        script = list(scheme.script(Written(output, Graph(quantized), recipe, image_input)))
+    elif target == "tensorrt":
         shapes = trtexec.dynamic_shapes(model.graph, trial.quantizer.observed.shapes)
         commands = trtexec.commands_for_qdq(output, shapes)
     else:
         with onnx_runtime.running(model):
             first = outcome.calibration[0].feed
             float_ms, int8_ms = onnx_runtime.milliseconds([model.graph.model, quantized], first)
-    quantized.metadata_props.add(key=onnx_runtime.TARGET_KEY, value=target)
+    record = {onnx_runtime.TARGET_KEY: target, **photo_record(outcome.calibration)}
+    onnx().helper.set_model_props(quantized, {**model.metadata, **record})
     content = quantized.SerializeToString()
     write_whole(output, content)
     problems = list(figures.problems)
@@ -116,11 +125,12 @@ def quantize(
         float_bytes=model.nbytes,
         int8_bytes=len(content),
         trtexec=commands,
+        script=script,
     )
 
 
-def _scheme(target: str, weight_bits: int | None) -> schemes.Scheme:
-    scheme = TARGETS[one_of("--for", target, TARGETS)]
+def _scheme(target: str, weight_bits: int | None) -> Scheme:
+    scheme = SCHEMES[one_of("--for", target, SCHEMES)]
     if weight_bits not in (None, 7, 8):
         raise UsageError(f"--weight-bits is {weight_bits!r}, expected 8 or 7")
     if scheme.weight_bits == 8 and weight_bits == 7:

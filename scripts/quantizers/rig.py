@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tests/helpers"))
+sys.path[:0] = [str(ROOT / "tests/helpers"), str(ROOT / "scripts")]
 
 from drawing import classifier, input_scale, onnx_model  # noqa: E402, F401
 from outliers import COUNT, write_images  # noqa: E402
@@ -71,6 +71,36 @@ def build(options):
     """Builds the set "calib", and gives the lines that calibprep prints for the tool."""
     lines = calibprep(f"build in -o calib --force --select first {options}")["next"]
     return [line for line in lines if not line.startswith(("#", "calibprep compare"))]
+
+
+def check_our_models(tool):
+    """`quantize --for` the tool, then the printed lines, then the tool's own account of them."""
+    import networks
+    from printed import follow_printed_steps
+    from scoring import npus
+
+    def check(pixels):
+        build(f"--format npy --size 32 {VALUES}")
+        dynamic = {"images": ["batch", 3, "height", "width"]}
+        for make, least_share in [
+            (lambda path: networks.residual(path, dynamic), 0.99),
+            (lambda path: networks.attention_on_maps(path, dynamic), 0.5),
+            (networks.perceptron, 0.99),
+            (networks.softmax_head, 0.7),
+        ]:
+            make("model.onnx")
+            path, options = Path("int8.onnx").resolve(), f"--for {tool} --float-layers 0"
+            made = calibprep(f"quantize model.onnx calib -o {path} {options}")
+            compared = follow_printed_steps(f"model.onnx calib -o int8.onnx {options}")
+            _, share, on_the_cpu = npus.run_in(tool, path, made["script"])
+            ours, theirs = (result["outputs"]["out"]["sqnr_db"] for result in (made, compared))
+            print(
+                f"CHECK   {ours:.1f} dB by us, {theirs:.1f} there, {share:.0%} in INT8", on_the_cpu
+            )
+            assert theirs > min(ours - 3, 30) and share >= least_share
+            assert set(on_the_cpu) <= {"QuantizeLinear", "DequantizeLinear"}
+
+    run(check, brights=[None])
 
 
 def shell(line):

@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scoring import metrics, tools
+from scoring import metrics, npus, tools
 from scoring.models import MODELS, open_session
 
 import calibprep as cp
+from calibprep.models.model import load_model
+from calibprep.quantization.loading import Written
+from calibprep.quantization.schemes import SCHEMES
 from calibprep.tensorrt.calibrating import simulation
 
 CALIBRATION_PHOTOS = 32
@@ -54,6 +57,7 @@ class Bench(NamedTuple):
     cache: Path
     run: str = "current"
     baseline: Path | None = None  # a checkout of the release to compare with
+    most_photos: int | None = None  # in a vendor's tool, as simulators are slow
 
     def model_file(self, model):
         shipped = self.data / f"models/{model}.onnx"
@@ -109,19 +113,22 @@ class Bench(NamedTuple):
 
     def scores(self, model, seed, session=None):
         """Each metric on the photos, and then on their resamples. Without a session, float's."""
-        photos, by_name = self.split(model, seed)[1], self.float_answers(model)
+        photos = self.split(model, seed)[1]
+        return self.scores_of(model, photos, session and MODELS[model].answers(session, photos))
+
+    def scores_of(self, model, photos, answers=None):
+        by_name = self.float_answers(model)
         float_answers = [by_name[photo.path.name] for photo in photos]
-        answers = MODELS[model].answers(session, photos) if session else float_answers
         weights = metrics.bootstrap_weights(len(photos))
         return {
-            name: metric(answers, float_answers, photos, weights)
+            name: metric(answers or float_answers, float_answers, photos, weights)
             for name, metric in MODELS[model].kind.metrics.items()
         }
 
     def session(self, variant):
         output = self.output_of(variant)
         if not variant.is_cache:
-            return open_session(output, is_simulation="--for tensorrt" in variant.tool)
+            return open_session(output, is_simulation="--for" in variant.tool)
         simulated = simulation(self.model_file(variant.model), _scales_in(output))
         return open_session(simulated.SerializeToString(), is_simulation=True)
 
@@ -152,13 +159,29 @@ class Bench(NamedTuple):
         # The code under test simulates every cache, also a baseline's.
         path = self.file_of(variant, ".scores.pickle", variant.is_ours or variant.is_cache)
         scores = _kept(path, lambda: self.scores(model, seed, self.session(variant)))
-        metric, *_ = scores
-        losses = self.float_scores(model, seed)[metric] - scores[metric]
-        if not MODELS[model].kind.has_labels:
-            losses = -losses
-        low, high = np.percentile(losses[1:], [2.5, 97.5])
-        found = {name: values[0] for name, values in scores.items()}
-        return made | found | {"loss": losses[0], "least loss": low, "most loss": high}
+        return made | _figures(model, self.float_scores(model, seed), scores)
+
+    def measure_in(self, tool, variant):
+        """The figures of `measure` in a vendor's tool, and what that tool ran in INT8."""
+        made, model, output = self.make(variant), variant.model, self.output_of(variant)
+        photos = self.split(model, variant.seed)[1][: self.most_photos]
+
+        def run():
+            lines = made["script"] if variant.is_ours else self._script_for(tool, variant)
+            answers, share, on_the_cpu = npus.run_in(tool, output, lines, model, photos)
+            scores = self.scores_of(model, photos), self.scores_of(model, photos, answers)
+            return _figures(model, *scores) | {"INT8 share": share, "on the CPU": on_the_cpu}
+
+        path = output.with_suffix(f".{tool}-{len(photos)}.pickle")
+        return made | _kept(path, run) | {"photos": len(photos)}
+
+    def _script_for(self, tool, variant):
+        """The lines that `quantize` prints, for the model of the tool's own quantizer."""
+        output = self.output_of(variant)
+        lines = SCHEMES[tool].script(Written(output, load_model(output).graph, None, None))
+        # Only RKNN's lines have this setting: it quantizes as it builds.
+        calibrating = f"do_quantization=True, dataset={str(output.with_suffix('.txt'))!r}"
+        return [line.replace("do_quantization=False", calibrating) for line in lines]
 
     def judge(self, variant):
         """The figures of `measure`, and what `compare` says on the same photos without labels."""
@@ -175,6 +198,17 @@ class Bench(NamedTuple):
             return {"verdict": result.verdict, "agreement": result.agreement}
 
         return figures | _kept(self.file_of(variant, ".judged.pickle", is_of_this_run=True), run)
+
+
+def _figures(model, float_scores, scores):
+    """Every metric, and the points lost by the first, with their 95% interval."""
+    metric, *_ = scores
+    losses = float_scores[metric] - scores[metric]
+    if not MODELS[model].kind.has_labels:
+        losses = -losses
+    low, high = np.percentile(losses[1:], [2.5, 97.5])
+    found = {name: values[0] for name, values in scores.items()}
+    return found | {"loss": losses[0], "least loss": low, "most loss": high}
 
 
 def _scales_in(cache):

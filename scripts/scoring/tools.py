@@ -31,7 +31,8 @@ def ours(function, model, data, output, **options):
     if decode and "decode" in inspect.signature(job).parameters:  # a baseline may not take it
         options["decode"] = decode
     result = job(model, data, output, **options)
-    return {"verdict": result.verdict, "float share": result.float_share}
+    script = getattr(result, "script", [])
+    return {"verdict": result.verdict, "float share": result.float_share, "script": script}
 
 
 def onnxruntime_static(model, data, output, operators=None, method="MinMax", form="QDQ"):
@@ -59,6 +60,38 @@ def nncf_defaults(model, data, output):
     loaded = _at_opset_13(model)
     feeds = list(feeders.feed_dicts(cp.BatchStream(data), loaded.graph.input[0].name))
     onnx.save(nncf.quantize(loaded, nncf.Dataset(feeds), subset_size=len(feeds)), output)
+
+
+def qnn_defaults(model, data, output):
+    """ONNX Runtime's own settings for Qualcomm's provider, at 8 bits."""
+    from onnxruntime import quantization
+    from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
+
+    _at_fixed_size(model, data, output)
+    name = onnx.load(output).graph.input[0].name
+    reader = feeders.onnxruntime_reader(cp.BatchStream(data), name)
+    quantization.quantize(output, output, get_qnn_qdq_config(output, reader))
+
+
+def rknn_defaults(model, data, output):
+    """RKNN quantizes as it builds, so this is the float model with a list of samples beside it."""
+    _at_fixed_size(model, data, output)
+    names = []
+    for number, batch in enumerate(cp.BatchStream(data)):
+        names.append(f"sample-{number}.npy")
+        np.save(output.with_name(names[-1]), batch)
+    output.with_suffix(".txt").write_text("\n".join(names))
+
+
+def _at_fixed_size(model, data, output):
+    from onnxruntime.tools.onnx_model_utils import make_input_shape_fixed
+
+    loaded, shape = _at_opset_13(model), cp.BatchStream(data)[0].shape
+    make_input_shape_fixed(loaded.graph, loaded.graph.input[0].name, list(shape))
+    with tempfile.TemporaryDirectory() as folder:
+        folded = onnx.load(_folded(loaded, folder))
+    standard = [each for each in folded.opset_import if not each.domain]
+    onnx.save(onnx.helper.make_model(folded.graph, opset_imports=standard, ir_version=8), output)
 
 
 def rounded_weights(model, data, output, bits):
@@ -113,7 +146,10 @@ OURS = {
     "quantize --float-layers 32": partial(quantize, float_layers=32),
     "quantize --weight-bits 8": partial(quantize, weight_bits=8),
     "quantize --weight-bits 7": partial(quantize, weight_bits=7),
-    "quantize --for tensorrt": partial(quantize, target="tensorrt"),
+    **{
+        f"quantize --for {target}": partial(quantize, target=target)
+        for target in ("tensorrt", "rknn", "qnn", "openvino")
+    },
     "calibrate": partial(ours, "calibrate", tensorrt="8.5.2"),
     "calibrate --method entropy": partial(ours, "calibrate", tensorrt="8.5.2", method="entropy"),
 }
@@ -133,7 +169,12 @@ MISTAKES = {
         "one black frame": lambda right, pixels, black: np.vstack([black, right[1:]]),
     }.items()
 }
-TOOLS = {**OURS, **ONNXRUNTIME, "NNCF": nncf_defaults, **DAMAGE, **MISTAKES}
+VENDORS = {
+    "NNCF": nncf_defaults,
+    "ONNX Runtime for QNN": qnn_defaults,
+    "RKNN's default": rknn_defaults,
+}
+TOOLS = {**OURS, **ONNXRUNTIME, **VENDORS, **DAMAGE, **MISTAKES}
 
 
 def use_one_thread():

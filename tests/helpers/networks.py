@@ -108,6 +108,20 @@ def attention(path):
     return onnx_model(path, IMAGES, nodes, weights | {"shape": np.int64([1, 48, 64])})
 
 
+def perceptron(path):
+    """Two matrix products, each with its bias in an Add, as exporters write a transformer's."""
+    weights = random_weights(w0=(64, 32), b0=32, w1=(32, 16), b1=16)
+    nodes = [
+        ("Reshape", ["images", "shape"], "tokens", {}),
+        ("MatMul", ["tokens", "w0"], "product", {}),
+        ("Add", ["b0", "product"], "hidden", {}),
+        ("Relu", ["hidden"], "active", {}),
+        ("MatMul", ["active", "w1"], "last", {}),
+        ("Add", ["b1", "last"], "out", {}),
+    ]
+    return onnx_model(path, IMAGES, nodes, weights | {"shape": np.int64([1, 48, 64])})
+
+
 def attention_on_maps(path, inputs=IMAGES):
     """As YOLO11 does, it attends over the places of a map, between convolutions."""
     weights = random_weights(w0=(32, 3, 4, 4), wq=(96, 32, 1, 1), wp=(32, 1, 3, 3))

@@ -9,6 +9,7 @@ from drawing import classifier, input_scale, onnx_model, write_photos
 from outliers import write_images
 
 import calibprep as cp
+from calibprep.models.model import load_model
 
 
 @pytest.fixture
@@ -44,11 +45,16 @@ def test_the_figures_are_those_of_the_written_model(ready, cli, method):
 
 
 def test_check_leaves_out_the_sets_own_images(ready, cli):
-    assert "the set is used" in cli("quantize m.onnx set -o q.onnx --check in").err
+    assert "check-overlaps" in cli("quantize m.onnx set -o q.onnx --check in").err
     write_photos("in", 3)
     printed = cli("quantize m.onnx set -o q.onnx --check in").out
     assert "3 samples of other photos" in printed and "calibprep compare m.onnx q.onnx" in printed
     assert "read as class" in printed
+
+
+def test_the_model_records_the_photos_that_calibrated_it(ready):
+    cp.quantize("m.onnx", "set", "q.onnx")
+    assert len(load_model("q.onnx").calibration_photos) == 8
 
 
 def test_for_tensorrt_every_zero_point_is_an_int8_zero(ready, cli):

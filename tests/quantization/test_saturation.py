@@ -1,6 +1,7 @@
 """x86 without VNNI adds two 8-bit products in 16 bits. qemu gives us such a processor."""
 
 import json
+import os
 import platform
 import subprocess
 import sys
@@ -73,6 +74,24 @@ def test_only_full_8_bit_weights_saturate_on_an_old_processor(program, quantized
     assert found["saturates"] and error("8", "8.onnx") > 1
     assert error("None", "None.onnx") < 1e-4 and error("7", "7.onnx") < 1e-4
     assert found["as it runs"] == found["8"] and error("unsaturated", "8.onnx") < 1e-4
+
+
+def test_only_full_8_bit_weights_saturate_in_openvino(quantized):
+    """Its library, oneDNN, can be held to the instructions of an old processor."""
+    pytest.importorskip("openvino")
+    if platform.machine() != "x86_64":
+        pytest.skip("this Python is not for x86-64")
+
+    def error(bits):
+        options = {"target": "openvino", "float_layers": 0, "weight_bits": bits}
+        lines = cp.quantize("m.onnx", "x.npy", "q.onnx", **options).script
+        lines += ["import numpy as np", "np.save('out', run({'x': np.load('x.npy')[:1]})['out'])"]
+        held = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+        subprocess.run([sys.executable, "-c", "\n".join(lines)], env=held, check=True)
+        exact = results("q.onnx", [{"x": np.load("x.npy")[:1]}], "disable_quant_qdq")
+        return np.abs(np.load("out.npy") - exact).max()
+
+    assert error(None) < 1e-3 and error(8) > 1
 
 
 def test_the_default_gives_up_fewer_steps_than_7_bits(quantized):

@@ -1,0 +1,3 @@
+import rig
+
+rig.check_our_models("qnn")
