@@ -30,38 +30,57 @@ def compare_command(
 
     `held_out` is whether those were other photos than the calibration's.
     """
-    from calibprep.evaluation.data import choice_for_check
     from calibprep.models.model import load_model
-    from calibprep.sets.manifest import NAME
-    from calibprep.sets.opening import folder_of, is_surely_a_set, manifest_at
+    from calibprep.sets.opening import is_surely_a_set
 
     given = {name: value for name, value in vars(flags).items() if value is not None}
     sources = check if check and held_out else [data]
-    content = manifest_at(data)
-    if not is_surely_a_set(data) or sources == [data]:
-        given.pop("count", None)  # it was the calibration's
-    if check and not held_out:
+    if check and not held_out:  # these were meant for the check
         given |= {"split": None, "labels": None}
-    if content and sources != [data]:
-        if not is_surely_a_set(sources):
-            constants = {name: array.ravel().tolist() for name, array in content.constants.items()}
-            extra = [f"{name}={','.join(map(str, map(float, v)))}" for name, v in constants.items()]
-            given = choice_for_check(content, sources) | {"extra": extra} | given
-        names_values = given.keys() & {"preset", "recipe", "scale", "transform"}
-        if content.recipe and content.recipe.dtype and not names_values:
-            given["recipe"] = str(folder_of(data) / NAME)
-        if content.images[0].source_hash:
-            given["exclude"] = [*given.get("exclude", ()), data]
-    elif held_out and not is_surely_a_set(data) and load_model(models[1]).calibration_photos:
-        given["exclude"] = models[1]
+    if sources != [data] and is_surely_a_set(data):
+        given = _beside_a_set(data, sources, given)
+    else:
+        given["count"] = None  # it was the calibration's
+        is_from_photos = held_out and not is_surely_a_set(data)
+        if is_from_photos and load_model(models[1]).calibration_photos:
+            given["exclude"] = models[1]
     if is_surely_a_set(sources):
         for_sets = {*RECIPE_OPTIONS, "recipe", "input", "labels", "count"}
         for_sets |= {"split"} if "labels" in given else set()
-        checked = manifest_at(sources[0])
-        for_sets |= {"exclude"} if checked and checked.images[0].source_hash else set()
-        given = {name: given[name] for name in given if name in for_sets}
+        for_sets |= {"exclude"} if _may_share_photos(data, sources[0]) else set()
+        given = {name: value for name, value in given.items() if name in for_sets}
     options = as_arguments(given | judging | {"report": "report.html"})
     return " ".join(["calibprep compare", *map(shell_path, [*models, *sources]), *options])
+
+
+def _beside_a_set(data: str, check: list[str], given: dict[str, Any]) -> dict[str, Any]:
+    """Spells out what a check takes from the calibration's set."""
+    from calibprep.evaluation.data import choice_for_check
+    from calibprep.sets.manifest import NAME
+    from calibprep.sets.opening import folder_of, is_surely_a_set, manifest_at
+
+    if (content := manifest_at(data)) is None:
+        return given
+    taken = {} if is_surely_a_set(check) else choice_for_check(content, check)
+    taken["extra"] = [
+        f"{name}={','.join(str(float(number)) for number in array.flat)}"
+        for name, array in content.constants.items()
+    ]
+    names_values = given.keys() & {"preset", "recipe", "scale", "transform"}
+    if content.recipe and content.recipe.dtype and not names_values:
+        taken["recipe"] = str(folder_of(data) / NAME)
+    if content.images[0].source_hash:
+        taken["exclude"] = [*taken.get("exclude", ()), data]
+    return taken | given
+
+
+def _may_share_photos(data: str, other_set: str) -> bool:
+    """Whether --exclude can find any of the data's photos in that set."""
+    from calibprep.sets.opening import manifest_at
+
+    ours, theirs = manifest_at(data), manifest_at(other_set)
+    hashes = {image.source_hash for image in theirs.images if image.source_hash} if theirs else ()
+    return any(image.source_hash in hashes for image in ours.images) if ours else bool(hashes)
 
 
 def constants_from(settings: list[str] | None) -> dict[str, list[float]]:
