@@ -81,6 +81,19 @@ def compared_in_the_simulator(pixels):
     assert verdict == "broken" and sqnr_db < 10
 
 
+def our_model_takes_plain_pixels(pixels):
+    """As a board is fed: the printed mean and std must make the values that calibrated it."""
+    rig.classifier("model.onnx")
+    made = rig.calibprep(f"quantize model.onnx in -o int8.onnx --for rknn {rig.VALUES}")
+    names = {}
+    exec("\n".join(made["script"]), names)
+    assert any("feed BGR pixels" in line for line in made["script"])
+    (found,) = names["rknn"].inference([np.ascontiguousarray(pixels[:1, :, :, ::-1])])
+    expected = names["run"]({"images": rig.values_of(pixels[:1])})["out"]
+    rig.expect("the largest difference", np.abs(found - expected).max(), 0, 0.02 * np.ptp(expected))
+
+
+rig.run(our_model_takes_plain_pixels, brights=[None])
 rig.run(compared_in_the_simulator, brights=[0])
 rig.run(one_input)
 rig.run(two_inputs)
