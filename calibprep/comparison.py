@@ -8,15 +8,14 @@ from typing import Any
 
 from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import open_batches
-from calibprep.evaluation.judge import AT_ONCE, Findings, Judge
-from calibprep.evaluation.labelling import LABEL_FORMS
+from calibprep.evaluation.findings import Findings, verdict_problems
+from calibprep.evaluation.judge import AT_ONCE, Judge
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.options import Judging
 from calibprep.evaluation.pairing import Pairing
 from calibprep.evaluation.recipe_doubt import check_recipe
-from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.model import Model, load_model
-from calibprep.problems import Problem, StrPath, UsageError, checked_path, error, warning
+from calibprep.problems import Problem, StrPath, UsageError, checked_path, warning
 from calibprep.runtimes import Runner, named_model, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
@@ -55,8 +54,8 @@ def compare(
         data: A set, or any source of images. A source's labels are used, if it has any.
         recipe, transform: The preprocessing. A set has its own.
         task: How the outputs are decoded, where we cannot tell. `calibprep tasks` lists them.
-        decode: In place of a task, a function from one sample's outputs to a dict with one key:
-            "label", "boxes", "mask", "points" or "embedding".
+        decode: In place of a task, a function from one sample's outputs to a dict of answers,
+            such as "label", "boxes" or "mask". `calibprep tasks` lists the keys.
         classes: The model's class names in its own order, as a list or a file with one on a line.
         metric: A function from one sample's outputs and its photo's name to your own score.
         choice: Which photos are taken from a source, such as `count` and `split`, as for `build`.
@@ -75,7 +74,7 @@ def compare(
     judging = Judging(
         task=task, decode=decode, classes=classes, metric=metric, max_loss=max_loss, strict=strict
     )
-    page, model, decode = _checked_page(report), load_model(float_model), judging.decode
+    page, model = _checked_page(report), load_model(float_model)
     int8_model = named_model(int8)  # a mistyped name fails before the photos are read
     with meanwhile(lambda: _file_runner(int8_model, model, no_saturation)) as loading:
         batches = open_batches(
@@ -88,13 +87,12 @@ def compare(
             progress=progress,
             **choice,
         )
-    if max_loss is not None and batches.truth is None:
-        hint = f"{LABEL_FORMS} For a set, give them with --labels SOURCE."
-        raise UsageError("--max-loss needs labels, and there are none", hint)
     candidate = loading.result() or open_runner(int8, model, batches.set_size, batches.samples)
-    judge = Judge(model, batches, task, decode, ModelRunner(model, at_once=AT_ONCE), keep=False)
+    judge = Judge(model, batches, judging, ModelRunner(model, at_once=AT_ONCE), keep=False)
+    judge.check_gate()
     pairing = Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
+    findings = judgement.findings
     with meanwhile(lambda: _worst_layers(model, candidate, batches)) as layers:
         recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
     is_clipped = any(problem.code == "input-clipped" for problem in pairing.problems)
@@ -103,19 +101,19 @@ def compare(
         *batches.problems,
         *pairing.problems,
         *recipe_check.problems,
-        *judgement.problems,
-        *([] if labels is None else _unused_labels_problems(judgement)),
-        *verdict_problems(judgement.verdict, candidate.name, remedy),
-        *_gate_problems(judgement, max_loss, candidate.name),
+        *findings.problems,
+        *([] if labels is None else _unused_labels_problems(findings)),
+        *verdict_problems(findings.verdict, candidate.name, remedy),
     ]
-    notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *judgement.notes]
-    judgement = replace(judgement, notes=notes + recipe_check.notes, problems=problems)
-    result = replace(judgement.findings, worst_layers=layers.result(), strict=judging.strict)
+    notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *findings.notes]
+    result = replace(
+        findings, notes=notes + recipe_check.notes, problems=problems, worst_layers=layers.result()
+    )
     if page:
         from calibprep.report.comparison import write_comparison
 
-        examples, names = judgement.examples(batches), (str(model), candidate.name)
-        write_comparison(page, result, examples, judgement.class_names, names)
+        judgement = replace(judgement, findings=result)
+        write_comparison(page, judgement, judge, (str(model), candidate.name))
     return result
 
 
@@ -145,7 +143,9 @@ def _swapped_notes(model: Model) -> list[str]:
 
 def _unused_labels_problems(findings: Findings) -> list[Problem]:
     """For labels that were asked for. Those that a source happens to have need no word."""
-    if findings.labelled or any(each.code == "labels-unused" for each in findings.problems):
+    if findings.labelled or any(
+        each.code in ("labels-unused", "float-scores-low") for each in findings.problems
+    ):
         return []
     message = "cannot score this model's answers, so they are not used"
     return [warning("labels-unused", "--labels", message, _how_to_score(findings))]
@@ -155,26 +155,6 @@ def _how_to_score(findings: Findings) -> str:
     if findings.task is None:
         return "Give --task or --decode, as we cannot decode the outputs."
     return "A detector needs labelled boxes, and a classifier one of its classes for each photo."
-
-
-def _gate_problems(findings: Findings, max_loss: float | None, candidate: str) -> list[Problem]:
-    """A gate that cannot measure must not pass."""
-    labelled = findings.labelled
-    if max_loss is None:
-        return []
-    if labelled is None:
-        reasons = [p for p in findings.problems if p.code == "labels-unused"]
-        message = "--max-loss needs labels that can score this model's answers"
-        raise UsageError(message, str(reasons[0]) if reasons else _how_to_score(findings))
-    if not labelled.is_meaningful:
-        message = "cannot be held to --max-loss, as the float model has nothing to lose here"
-        return [error("float-scores-low", candidate, message)]
-    if round(labelled.loss, 9) <= max_loss:
-        return []
-    message = (
-        f"loses {labelled.loss:.2f} points of {labelled.metric}, and --max-loss allows {max_loss:g}"
-    )
-    return [error("loss-too-large", candidate, message)]
 
 
 def _worst_layers(model: Model, candidate: Runner, batches: Batches) -> list[Drop]:

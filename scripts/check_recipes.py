@@ -24,6 +24,7 @@ from calibprep import comparison
 from calibprep.evaluation.consistency import SCALES, in_order, is_wide, with_values
 from calibprep.evaluation.data import open_photos
 from calibprep.evaluation.judge import Judge
+from calibprep.evaluation.options import Judging
 from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.matching.from_model import rank_recipes
 from calibprep.models.model import load_model
@@ -128,7 +129,7 @@ def remember_outputs(store):
 
 def is_doubted(model, photos, recipe):
     batches = open_photos(model, photos, recipe, PHOTOS)
-    return bool(check_recipe(Judge(model, batches)).problems)
+    return bool(check_recipe(Judge(model, batches, Judging())).problems)
 
 
 def opened(name, data, hub):

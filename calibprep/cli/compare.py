@@ -9,7 +9,7 @@ from calibprep.cli.judging import JudgingFlags, OutputFlags, findings_lines, run
 from calibprep.cli.options import DataFlags, Text, argument, common, rare
 
 if TYPE_CHECKING:
-    from calibprep.evaluation.judge import Findings
+    from calibprep.evaluation.findings import Findings
 
 
 def compare(
@@ -57,6 +57,7 @@ def tasks() -> int:
     \b
      calibprep compare float.onnx int8.onnx set/ --task yolox
     """
+    from calibprep.evaluation.answers import KEYS
     from calibprep.evaluation.tasks import TASKS
 
     for name, row in TASKS.items():
@@ -65,6 +66,6 @@ def tasks() -> int:
         "",
         "N is the number of candidates, and C that of the classes.",
         "For any other model, --decode FILE.py:FUNCTION gets one sample's outputs, and returns",
-        "a dict with one key: label, boxes, mask, points or embedding.",
+        f"a dict with some of the keys {', '.join(KEYS)}.",
     )
     return 0

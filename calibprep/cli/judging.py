@@ -1,20 +1,21 @@
 """What `compare`, `quantize` and `calibrate` share: their options, and how a result is shown."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from calibprep.cli import terminal
 from calibprep.cli.options import DataFlags, Json, Quiet, Strict, Text, common, rare
 from calibprep.cli.validate import show
+from calibprep.problems import Problem
 
 if TYPE_CHECKING:
-    from calibprep.evaluation.judge import Findings
+    from calibprep.evaluation.findings import Findings
     from calibprep.evaluation.signal import OutputFigures
 
 Result = TypeVar("Result", bound="Findings")
 
-_MOST_SAMPLES_SHOWN = 3
+_MOST_SAMPLES_SHOWN, _MOST_REASONS_SHOWN = 3, 4
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,19 @@ def run_and_show(
     elif not output.quiet:
         terminal.say(*lines(result))
     unsaid = [problem for problem in result.problems if problem not in terminal.warned]
+    if not output.json and not output.quiet:
+        unsaid = list(map(_without_the_verdict, unsaid))
     terminal.note(*terminal.problem_lines(unsaid))  # last, where they are seen
     return 0 if result.ok else 1
+
+
+def _without_the_verdict(problem: Problem) -> Problem:
+    """The verdict has been printed, so only the advice is new."""
+    from calibprep.evaluation.findings import VERDICT_CODES
+
+    if problem.code not in VERDICT_CODES:
+        return problem
+    return replace(problem, message=problem.hint.removesuffix("."), hint="")
 
 
 def _as_json(result: "Findings") -> dict[str, Any]:
@@ -82,12 +94,13 @@ def _as_json(result: "Findings") -> dict[str, Any]:
 def findings_lines(result: "Findings") -> Iterator[str]:
     from calibprep.evaluation.verdict import MEANINGS
 
-    yield from result.summary
+    yield from (sentence for sentence in result.summary if sentence not in result.reasons)
     if result.agreement is None:
         yield "The outputs were not decoded, so there are only signal figures:"
         yield from (f"  {name}: {_figures(figures)}" for name, figures in result.outputs.items())
     word = result.verdict.upper() if result.verdict in ("doubtful", "broken") else result.verdict
     yield f"Verdict: {word}. {MEANINGS[result.verdict]}"
+    yield from (f"  {reason}" for reason in result.reasons[:_MOST_REASONS_SHOWN])
     if result.worst:
         yield "The samples that suffer most:"
         for sample in result.worst[:_MOST_SAMPLES_SHOWN]:

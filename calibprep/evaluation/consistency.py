@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from calibprep.evaluation.answers import Answer, Boxes, Label
+from calibprep.evaluation.answers.answer import Answers
 from calibprep.evaluation.batches import Batches, Origin
 from calibprep.evaluation.interpretation import Interpretation, samples_of
 from calibprep.recipes.presets import IMAGENET
@@ -113,7 +113,7 @@ class Views(NamedTuple):
         return Views(self.whole[photos], self.mirrored[photos])
 
 
-class Trial:
+class Rehearsal:
     """Runs a float model on the canvases of some samples, with any values."""
 
     def __init__(self, batches: Batches, runner: Runner) -> None:
@@ -121,7 +121,7 @@ class Trial:
         self.batches, self._runner = batches, runner
         self._recipe = replace(batches.recipe, fit="stretch", crop_fraction=1, filter="bilinear")
         self._canvases: dict[int, Array] = {}
-        self._answers: dict[tuple[Values, bool], list[Answer]] = {}
+        self._answers: dict[tuple[Values, bool], list[Answers]] = {}
 
     def feed(self, values: Values, number: int, is_mirrored: bool = False) -> Feed:
         (feed, origins), name = self.batches[number], str(self.batches.image_input)
@@ -135,22 +135,22 @@ class Trial:
         return self._runner.run(self.feed(values, number, is_mirrored), places)
 
     def answers(
-        self, meaning: Interpretation, values: Values, count: int, is_mirrored: bool = False
-    ) -> list[Answer]:
+        self, reading: Interpretation, values: Values, count: int, is_mirrored: bool = False
+    ) -> list[Answers]:
         """For the first `count` samples. No sample is run twice."""
         known, size = self._answers.setdefault((values, is_mirrored), []), self.batches.batch_size
         while len(known) < min(count, self.batches.samples):
             samples = samples_of(self.outputs(values, len(known) // size, is_mirrored), size)
-            known += map(meaning.answer, samples, self.batches.origins[len(known) :][:size])
+            known += map(reading.answers, samples, self.batches.origins[len(known) :][:size])
         return known[:count]
 
-    def views(self, meaning: Interpretation, values: Values, count: int) -> "Views":
-        whole, mirrored = (self.answers(meaning, values, count, flag) for flag in (False, True))
+    def views(self, reading: Interpretation, values: Values, count: int) -> "Views":
+        whole, mirrored = (self.answers(reading, values, count, flag) for flag in (False, True))
         return Views(*np.split(_class_scores([*whole, *mirrored]), 2))
 
-    def responds(self, meaning: Interpretation, values: Values, count: int) -> bool:
+    def responds(self, reading: Interpretation, values: Values, count: int) -> bool:
         """Whether the answers differ at all. To a model for 0..255, any photo in 0..1 is black."""
-        return _variance(_class_scores(self.answers(meaning, values, count))) > _LEAST_VARIANCE
+        return _variance(_class_scores(self.answers(reading, values, count))) > _LEAST_VARIANCE
 
     def shows_many_scenes(self, count: int) -> bool:
         """The frames of one scene have one answer, so that only noise would be compared."""
@@ -183,30 +183,23 @@ def _likeness(canvases: Iterable[Array]) -> float:
     return float(np.median((rows @ rows.T)[np.triu_indices(len(rows), 1)]))
 
 
-def has_classes(answer: Answer) -> bool:
+def has_classes(answers: Answers) -> bool:
     """Texts and points change in a mirror, and masks and embeddings give no score for a class."""
-    return isinstance(answer, Boxes) or (
-        isinstance(answer, Label) and isinstance(answer.value, int)
-    )
+    return _classes_and_scores(answers) is not None
 
 
-def _class_scores(answers: Sequence[Answer]) -> Array:
+def _classes_and_scores(answers: Answers) -> tuple[Array, Array] | None:
+    return next(filter(None, (answer.class_scores() for answer in answers.values())), None)
+
+
+def _class_scores(answers: Sequence[Answers]) -> Array:
     """A row for each answer: its probabilities, or each class's best box."""
-    found = [_classes_and_scores(answer) for answer in answers]
+    found = list(filter(None, map(_classes_and_scores, answers)))
     classes = np.unique(np.concatenate([[0], *(classes for classes, _ in found)]))
     table = np.zeros((len(answers), len(classes)))
     for row, (own_classes, scores) in zip(table, found, strict=True):
         np.maximum.at(row, np.searchsorted(classes, own_classes), scores.clip(0, 1))
     return table
-
-
-def _classes_and_scores(answer: Answer) -> tuple[Array, Array]:
-    if isinstance(answer, Boxes):
-        return answer.rows[:, 5], answer.rows[:, 4]
-    assert isinstance(answer, Label)
-    if answer.probabilities is None:
-        return np.array([answer.value]), np.ones(1)
-    return np.arange(answer.probabilities.size), answer.probabilities.ravel()
 
 
 def _variance(table: Array) -> float:

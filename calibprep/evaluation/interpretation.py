@@ -1,45 +1,63 @@
 """Chooses how one model's outputs become answers: by a task, or by the user's function."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from calibprep.evaluation import tasks
-from calibprep.evaluation.answers import Answer, Label, answer_from
+from calibprep.evaluation.answers.answer import Answers
 from calibprep.evaluation.batches import Batches, Origin
-from calibprep.evaluation.output_kinds import Kind, kinds_of
-from calibprep.evaluation.probe import Probe
+from calibprep.evaluation.class_order import ClassNames, names_in
+from calibprep.evaluation.options import Judging
+from calibprep.evaluation.own_code import OwnDecoder
+from calibprep.evaluation.probe import Decoder, Probe
 from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, UsageError, warning
-from calibprep.runtimes.runner import Feed, Outputs, described
+from calibprep.problems.wording import counted
+from calibprep.runtimes.runner import Outputs, described
+from calibprep.sampling.regions import Size
 from calibprep.system.arrays import Shape
-from calibprep.system.user_code import UserFunction, load_function, user_function
 
 OWN_TASK = "custom"
 
 _LARGE = 1e4  # in place of infinity
+_SELECTING_TYPES = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 
 
 @dataclass(frozen=True)
 class Interpretation:
-    """`task` is None if the outputs cannot be decoded, and `problems` then says what to do."""
+    """`task` and `decoder` are None if the outputs cannot be decoded.
 
-    kinds: dict[str, Kind]
-    size: tuple[int, int] | None  # the input picture's width and height
+    selections: the outputs that are lists, in which a place means nothing.
+    request: asks the user for the task, in case it is unknown or is not borne out.
+    """
+
+    size: Size | None  # of the input picture
+    names: ClassNames
+    selections: set[str]
+    request: Problem
     task: str | None = None
-    decode: Callable[[Outputs], Answer] | None = None
-    classes: int | None = None
-    notes: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    decoder: Decoder | None = None
 
-    def answer(self, outputs: Outputs, origin: Origin) -> Answer:
-        """Of one sample's outputs, which have a batch axis."""
-        assert self.decode
+    @property
+    def classes(self) -> int | None:
+        return self.decoder.classes if self.decoder else None
+
+    @property
+    def notes(self) -> list[str]:
+        if self.decoder is None or self.task is None or self.task == OWN_TASK:
+            return []
+        reading = f"The outputs are read as {tasks.TASKS[self.task].about} (--task {self.task})."
+        return list(filter(None, [reading, self.decoder.note]))
+
+    def answers(self, outputs: Outputs, origin: Origin) -> Answers:
+        """Takes one sample's outputs, which have a batch axis."""
+        if self.decoder is None:
+            return {}
         try:
             with np.errstate(all="ignore"):
-                return self.decode({name: _finite(values) for name, values in outputs.items()})
+                return self.decoder.decode(finite(outputs))
         except DataError as cause:
             fault = cause.problem
             message = f"{fault.message} (for {origin})"
@@ -51,83 +69,61 @@ class Interpretation:
 
 
 def interpretation_of(
-    model: Model,
-    batches: Batches,
-    feed: Feed,
-    probed: list[Outputs],
-    task: str | None,
-    decode: Any,
-    least_score: float,
+    model: Model, batches: Batches, probed: list[Outputs], judging: Judging, least_score: float
 ) -> Interpretation:
-    """`probed` are the float model's outputs for the first batches, and `feed` is one of those."""
-    tasks.check_task(task, decode)
-    kinds = kinds_of(model.structure if model.format == "onnx" else None, probed[0])
-    undecoded = Interpretation(kinds, _input_size(model, batches, feed))
-    if decode is not None:
-        return replace(undecoded, task=OWN_TASK, decode=_UserDecoder(decode_function(decode)))
-    truth = batches.truth
+    """`probed` are the float model's outputs for the first batches."""
+    size, truth = _input_size(model, batches), batches.truth
+    names = ClassNames(enumerate(judging.classes)) if judging.classes else names_in(model.metadata)
     samples = [each for outputs in probed for each in samples_of(outputs, batches.batch_size)]
     probe = Probe(
         _stacked(samples),
-        undecoded.size,
+        size,
         model.metadata,
-        kinds,
+        names_in(model.metadata) or names,
         len(truth.classes) if truth and truth.kind in ("folders", "list") else 0,
         least_score,
         _unbatched(samples),
     )
+    task, decoder = _task_and_decoder(probe, judging, str(model))
+    if judging.classes and decoder and decoder.classes:
+        _check_class_count(len(judging.classes), decoder.classes, str(model))
+    selections = _selections(model) | set(decoder.selections if decoder else ())
+    request = _request(probe, task, str(model))
+    return Interpretation(size, names, selections, request, task, decoder)
+
+
+def _task_and_decoder(
+    probe: Probe, judging: Judging, model: str
+) -> tuple[str | None, Decoder | None]:
+    if judging.decode is not None:
+        return OWN_TASK, Decoder(OwnDecoder(judging.decode, probe.size), "certain", {})
     with np.errstate(all="ignore"):
-        found = (task, tasks.stated(task, probe, str(model))) if task else tasks.recognised(probe)
-    if found is None:
-        message = f"gives {tasks.shapes_of(probe)}, and we cannot tell what that means"
-        hint = "Give --task NAME (see `calibprep tasks`), or --decode FILE.py:FUNCTION."
-        return replace(undecoded, problems=[warning("task-unknown", str(model), message, hint)])
-    name, decoder = found
-    row = tasks.TASKS[name]
-    if row.kind and len(kinds) == 1:
-        kinds = dict.fromkeys(kinds, row.kind)
-    notes = [f"The outputs are read as {row.about} (--task {name}).", decoder.note]
-    return Interpretation(
-        kinds, undecoded.size, name, decoder.decode, decoder.classes, list(filter(None, notes))
-    )
+        if judging.task:
+            return judging.task, tasks.stated(judging.task, probe, model)
+        return tasks.recognised(probe) or (None, None)
 
 
-def decode_function(decode: Any) -> UserFunction:
-    if isinstance(decode, str):
-        return load_function(decode, "--decode", "decode-failed")
-    if not callable(decode):
-        raise UsageError(f"decode is {decode!r}, expected a function or 'FILE.py:FUNCTION'")
-    return user_function(decode)
+def _check_class_count(named: int, classes: int, model: str) -> None:
+    if named != classes:
+        message = f"has {counted(classes, 'class')}, but --classes names {named:,}"
+        hint = "Give one name for each of the model's classes, and one for any background too."
+        raise UsageError(message, hint, model)
 
 
-class _UserDecoder:
-    def __init__(self, function: UserFunction) -> None:
-        self._function = function
-        self._form: str | None = None  # of its first answer, which the others must have too
+def _request(probe: Probe, guessed: str | None, model: str) -> Problem:
+    doubt = "and we cannot tell what that means"
+    if guessed:
+        doubt = f"which look like --task {guessed}, but the float model does not bear that out"
+    hint = "Give --task NAME (see `calibprep tasks`), or --decode FILE.py:FUNCTION."
+    return warning("task-unknown", model, f"gives {tasks.shapes_of(probe)}, {doubt}", hint)
 
-    def __call__(self, outputs: Outputs) -> Answer:
-        # The float model's outputs are used again, and decoding code often works in place.
-        copies = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in outputs.items()}
-        try:
-            returned = self._function(copies)
-        except MemoryError:
-            raise
-        except (Exception, SystemExit) as cause:
-            raise self._failure(f"raised {type(cause).__name__}: {cause}") from cause
-        try:
-            answer = answer_from(returned)
-        except ValueError as cause:
-            raise self._failure(str(cause)) from None
-        is_text = isinstance(answer, Label) and isinstance(answer.value, str)
-        form = "a text" if is_text else repr(next(iter(returned)))
-        self._form = self._form or form
-        if form != self._form:
-            raise self._failure(f"returned {form}, but {self._form} before")
-        return answer
 
-    def _failure(self, message: str) -> DataError:
-        hint = "It gets one sample's outputs, as a dict of arrays with a batch axis."
-        return DataError("decode-failed", self._function.name, message, hint)
+def _selections(model: Model) -> set[str]:
+    if model.format != "onnx":
+        return set()
+    graph = model.structure
+    selecting = [node for node in graph.nodes if node.op_type in _SELECTING_TYPES]
+    return graph.downstream([name for node in selecting for name in node.output], lambda _: True)
 
 
 def samples_of(outputs: Outputs, count: int) -> list[Outputs]:
@@ -167,10 +163,21 @@ def _finite(values: Any) -> Any:
     return np.nan_to_num(values, posinf=_LARGE, neginf=-_LARGE)
 
 
-def _input_size(model: Model, batches: Batches, feed: Mapping[str, Any]) -> tuple[int, int] | None:
+def finite(outputs: Outputs) -> Outputs:
+    """NaN and infinity decide the verdict by themselves, so no decoder needs to meet them."""
+    return {name: _finite(values) for name, values in outputs.items()}
+
+
+def photo_input(model: Model, batches: Batches) -> str | None:
+    if batches.recipe:
+        return batches.image_input
+    return model.photo_inputs[0].name if model.photo_inputs else None
+
+
+def _input_size(model: Model, batches: Batches) -> Size | None:
     if batches.recipe:
         return batches.recipe.width, batches.recipe.height
-    if not model.photo_inputs:
+    if (name := photo_input(model, batches)) is None:
         return None
-    first, second, third = feed[model.photo_inputs[0].name].shape[-3:]
+    first, second, third = batches[0].feed[name].shape[-3:]
     return (third, second) if first in (1, 3) else (second, first)

@@ -3,24 +3,28 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation import scoring, verdict
-from calibprep.evaluation.agreement import LEAST_SCORE, Agreement, Tally, as_counted
-from calibprep.evaluation.answers import Answer, ClassNames, names_in
+from calibprep.evaluation import overlap, scoring
+from calibprep.evaluation.agreement import Agreement
+from calibprep.evaluation.answers.answer import Answers, Marks, Tally
+from calibprep.evaluation.answers.boxes import LEAST_SCORE, Boxes
 from calibprep.evaluation.batches import Batch, Batches, Origin
-from calibprep.evaluation.interpretation import Interpretation, interpretation_of, samples_of
-from calibprep.evaluation.layers import Drop
-from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.pairing import MOST_PROBED_BYTES, PROBED_SAMPLES, Results
-from calibprep.evaluation.signal import OutputFigures, Signal, worst_db
-from calibprep.evaluation.verdict import Verdict
+from calibprep.evaluation.class_order import ClassNames
+from calibprep.evaluation.findings import Findings, WorstSample
+from calibprep.evaluation.interpretation import finite, interpretation_of, photo_input, samples_of
+from calibprep.evaluation.labelling import LABEL_FORMS
+from calibprep.evaluation.options import Judging
+from calibprep.evaluation.own_code import OwnDecoder, OwnMetric, unread_columns
+from calibprep.evaluation.pairing import Results, take_probes
+from calibprep.evaluation.signal import Signal, worst_db
+from calibprep.evaluation.verdict import OWN_SCORE, Evidence, decide
 from calibprep.models.model import Model
-from calibprep.problems import Problem, warning
-from calibprep.problems.wording import counted
+from calibprep.problems import Problem, UsageError, warning
 from calibprep.runtimes import Outputs, Runner, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import bytes_of
@@ -32,109 +36,63 @@ AT_ONCE = 2  # batches, as one batch of a small model cannot keep the cores busy
 
 _MOST_AHEAD, _MOST_BYTES_AHEAD = 32, 64 * MIB  # with many ahead, the threads seldom interrupt us
 _MOST_KEPT_BYTES = 96 * MIB  # enough for 32 samples of YOLOv8 at 640x640
-_MOST_WORST = 12
+_MOST_WORST, _MOST_TELLING = 12, 4  # samples
 _LEAST_SCORE_FOR_MAP = 0.001
 _LEAST_DRIFT = 1e-10
-
-
-@dataclass(frozen=True)
-class WorstSample:
-    """A sample on which the two models differ.
-
-    Attributes:
-        source: The photo's name.
-        index: The sample's place in the set, or among the chosen photos.
-        agreement: From 0 to 1.
-        change: What INT8 does, such as "misses 2 of 5 objects".
-    """
-
-    source: str
-    index: int
-    agreement: float
-    change: str
+_NOISY_BELOW_DB = 10.0  # of column SNR
+_MIRRORED_IOU, _LEAST_MIRRORED = 0.6, 0.5
 
 
 class Difference(NamedTuple):
+    """A sample on which the answers differ."""
+
     origin: Origin
-    tally: Tally
-    reference: Answer
-    candidate: Answer
-
-
-class Example(NamedTuple):
-    """One of the worst samples, for a page."""
-
-    source: str
-    agreement: float
-    change: str
-    picture: Array | None
-    reference: Answer
-    candidate: Answer
+    tallies: dict[str, Tally]
+    reference: Answers
+    candidate: Answers
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a comparison of two models has found.
+class Judgement:
+    """The findings, and what the search for float layers and the page need besides.
 
-    task: how the outputs were decoded: a task's name, "custom" for a function, or None.
-    samples: how many were compared.
-    agreement: how far the INT8 model's answers are the float model's, from 0 to 1, or None.
-    verdict: "sound", "doubtful", "broken" or "cannot tell".
-    labelled: both models' scores and the loss, if there are labels.
-    summary: these findings in sentences.
-    notes: sentences on what was decided for you.
-    worst: up to twelve samples on which the answers differ, the most telling first.
-    outputs: each output's kind and signal figures.
-    worst_layers: for two ONNX files, up to five layers at which the error grows most.
-    problems: every warning and error.
-    strict: whether a warning, too, makes the result not `ok`.
+    score: in decibels. It rises smoothly as the candidate nears the reference.
+    differences: one for each of the findings' worst samples.
     """
 
-    task: str | None
-    samples: int
-    agreement: float | None
-    verdict: Verdict
-    labelled: Labelled | None
-    summary: list[str]
-    notes: list[str]
-    worst: list[WorstSample]
-    outputs: dict[str, OutputFigures]
-    worst_layers: list[Drop]
-    problems: list[Problem]
-    strict: bool
-
-    @property
-    def ok(self) -> bool:
-        return not any(self.strict or problem.severity == "error" for problem in self.problems)
-
-
-@dataclass(frozen=True)
-class Judgement(Findings):
-    """`score` is in decibels, and rises smoothly as the candidate nears the reference."""
-
+    findings: Findings
     score: float | None
+    is_large_loss_likely: bool
+    is_near_a_limit: bool
     class_names: ClassNames
-    differences: list[Difference]  # one for each of `worst`
+    differences: list[Difference]
 
-    @property
-    def is_noisy(self) -> bool:
-        return any(problem.code == "int8-noisy" for problem in self.problems)
 
-    @property
-    def findings(self) -> Findings:
-        return Findings(**{field.name: getattr(self, field.name) for field in fields(Findings)})
+class _Best:
+    """Keeps the few things of the highest ranks. No two ranks may be equal."""
 
-    def examples(self, batches: Batches) -> list[Example]:
-        return [
-            Example(
-                str(origin),
-                worst.agreement,
-                worst.change,
-                batches.picture(origin),
-                *as_counted(*answers),
-            )
-            for worst, (origin, _, *answers) in zip(self.worst, self.differences, strict=True)
-        ]
+    def __init__(self, most: int) -> None:
+        self._most, self._heap = most, list[tuple[Any, Any]]()
+
+    def add(self, rank: tuple[float, ...], thing: Any) -> None:
+        keeping = heapq.heappush if len(self._heap) < self._most else heapq.heappushpop
+        keeping(self._heap, (rank, thing))
+
+    def best_first(self) -> list[Any]:
+        return [thing for _, thing in sorted(self._heap, reverse=True)]
+
+
+@dataclass
+class _Run:
+    """What is kept of one candidate's pass over the samples."""
+
+    signal: Signal
+    scoring: scoring.Scoring | None
+    metric: OwnMetric | None
+    agreements: dict[str, Agreement] = field(default_factory=dict)
+    worst: _Best = field(default_factory=lambda: _Best(_MOST_WORST))
+    # The float model's outputs, with their origins, for the samples in which it finds most.
+    telling: _Best = field(default_factory=lambda: _Best(_MOST_TELLING))
 
 
 class Judge:
@@ -147,49 +105,62 @@ class Judge:
         self,
         model: Model,
         batches: Batches,
-        task: str | None = None,
-        decode: Any = None,
+        judging: Judging,
         reference: Runner | None = None,
         keep: bool = True,
     ) -> None:
-        self.batches, self.reference = batches, reference or open_runner(model)
-        self._names = names_in(model.metadata)
-        self._outputs: dict[int, Outputs] = {}  # by the batch's number
-        self._answers: dict[int, list[Answer]] = {}
-        probed_bytes = 0
-        for number in range(min(len(batches), math.ceil(PROBED_SAMPLES / batches.batch_size))):
-            batch = batches[number]
-            outputs = self._outputs[number] = _run(self.reference, batch)
-            probed_bytes += bytes_of(outputs)
-            if probed_bytes > MOST_PROBED_BYTES:
-                break
-        self._keeps = keep and probed_bytes / len(self._outputs) * len(batches) <= _MOST_KEPT_BYTES
+        self.batches, self.judging = batches, judging
+        self.reference, self._photo_input = (
+            reference or open_runner(model),
+            photo_input(model, batches),
+        )
+        firsts = (batches[number] for number in range(len(batches)))
+        probes = take_probes((batch, _run(self.reference, batch), {}) for batch in firsts)
+        self._outputs = {number: outputs for number, (_, outputs, _) in enumerate(probes)}
+        batch, outputs, _ = probes[0]
+        self._keeps = keep and bytes_of(outputs) * len(batches) <= _MOST_KEPT_BYTES
         batch_bytes = bytes_of(batch.feed) + 2 * bytes_of(outputs)
         self._ahead = min(_MOST_AHEAD, AT_ONCE + _MOST_BYTES_AHEAD // max(1, batch_bytes))
         least_score = _LEAST_SCORE_FOR_MAP if batches.truth else LEAST_SCORE
         probed = list(self._outputs.values())
-        self.meaning = interpretation_of(
-            model, batches, batch.feed, probed, task, decode, least_score
-        )
+        self.interpretation = interpretation_of(model, batches, probed, judging, least_score)
+        # What is learnt of the float model serves every candidate.
+        self._answers: dict[int, Answers] = {}  # by the sample's place
+        self._marks: dict[int, dict[str, Marks]] = {}
+        self._unread_by_own_code: dict[str, Array] = {}
+        self._boxes_follow_a_mirror: bool | None = None
+
+    def check_gate(self) -> None:
+        """Refuses --max-loss before the work, if nothing could measure a loss."""
+        judging = self.judging
+        if judging.max_loss is None or judging.metric is not None:
+            return
+        if self.batches.truth is None:
+            hint = f"{LABEL_FORMS} For a set, give them with --labels SOURCE. Or give --metric."
+            raise UsageError("--max-loss needs labels, and there are none", hint)
+        if self.interpretation.decoder is None:
+            message = "--max-loss needs labels that can score this model's answers"
+            raise UsageError(message, str(self.interpretation.request))
 
     def judge(
         self,
         candidate: Runner,
-        labelled: bool = True,
         aligned: Callable[[Iterable[Results]], Iterable[Results]] = iter,
     ) -> Judgement:
         """`aligned` brings the candidate's outputs into the reference's form."""
-        run = _Run(self.meaning, self._names, self.batches, labelled)
-        for number, (batch, wanted, found) in enumerate(aligned(self._results(candidate))):
-            run.signal.add(wanted, found, len(batch.origins))
-            if self.meaning.task is None:
-                continue
-            references = self._answers.get(number) or self._decoded(wanted, batch)
-            if number in self._outputs:
-                self._answers[number] = references
-            for each in zip(batch.origins, references, self._decoded(found, batch), strict=True):
-                run.add(*each)
-        return run.judgement(candidate.name)
+        reading, truth, metric = self.interpretation, self.batches.truth, self.judging.metric
+        run = _Run(
+            Signal(reading.selections, reading.decoder.reads if reading.decoder else {}),
+            scoring.Scoring(truth, reading.names, reading.classes, self.batches.name)
+            if truth
+            else None,
+            OwnMetric(metric) if metric else None,
+        )
+        for batch, wanted, found in aligned(self._results(candidate)):
+            references, candidates = (samples_of(o, len(batch.origins)) for o in (wanted, found))
+            for sample in zip(batch.origins, references, candidates, strict=True):
+                self._add(run, *sample)
+        return self._judgement(run, candidate.name)
 
     def _results(self, candidate: Runner) -> Iterator[Results]:
         """Model files run ahead on other threads, so that no core waits while we decode.
@@ -213,121 +184,179 @@ class Judge:
                 yield batch, wanted, found or _run(candidate, batch)
                 self.batches.report_done(number)
 
-    def _decoded(self, outputs: Outputs, batch: Batch) -> list[Answer]:
-        samples = samples_of(outputs, len(batch.origins))
-        return list(map(self.meaning.answer, samples, batch.origins))
+    def _add(self, run: _Run, origin: Origin, wanted: Outputs, found: Outputs) -> None:
+        reading, place = self.interpretation, origin.place
+        run.signal.add(wanted, found)
+        reference = self._answers.get(place) or reading.answers(wanted, origin)
+        candidate = reading.answers(found, origin)
+        if self._keeps:
+            self._answers[place] = reference
+        if not run.agreements:
+            run.agreements = {key: Agreement(kind, reading.size) for key, kind in reference.items()}
+        tallies = {k: each.add(reference[k], candidate[k]) for k, each in run.agreements.items()}
+        if run.scoring:
+            truth = self.batches.truth
+            self._marks[place] = self._marks.get(place) or scoring.marks_of(
+                reference, truth, origin
+            )
+            run.scoring.add(self._marks[place], scoring.marks_of(candidate, truth, origin))
+        is_scored = bool(run.metric and run.metric.add(finite(wanted), finite(found), origin))
+        found_by_float = sum(tally.found for tally in tallies.values())
+        run.telling.add((is_scored, found_by_float, -place), (wanted, origin))
+        # Missing one faint object of one is less telling than missing five clear ones of six.
+        losses = ((1 - reference[k].agreement(t)) * math.sqrt(t.weight) for k, t in tallies.items())
+        if lost := sum(losses):
+            harm = sum(tally.harm for tally in tallies.values())
+            run.worst.add((lost, harm, -place), Difference(origin, tallies, reference, candidate))
+
+    def _judgement(self, run: _Run, candidate: str) -> Judgement:
+        reading = self.interpretation
+        kinds = {key: agreement.kind for key, agreement in run.agreements.items()}
+        scored = run.scoring.scores(kinds) if run.scoring else scoring.Scores(reading.names)
+        is_decoded = self._is_borne_out(run, has_fitting_labels=bool(scored.by_answer))
+        agreements = run.agreements if is_decoded else {}
+        differences = run.worst.best_first() if is_decoded else []
+        # A box's own mask or keypoints come after it, and are the task's main score.
+        scores = dict(reversed(scored.by_answer.items()))
+        if own_score := run.metric and run.metric.score():
+            scores[OWN_SCORE] = own_score
+        unjudged = self._unjudged(run, is_decoded)
+        evidence = Evidence(run.signal, unjudged, agreements, scores, scored.names)
+        decision = decide(evidence, self.judging.max_loss, candidate)
+
+        notes, problems = [*reading.notes * is_decoded, *scored.notes], scored.problems
+        if run.scoring and not scores and not scored.notes + scored.problems and is_decoded:
+            problems += self._unplaced_label_problems()
+        if not is_decoded and unjudged:
+            problems += [reading.request, *_noise_problems(run.signal, candidate)]
+        elif not is_decoded and not own_score:  # an unknown task has not stood in the way
+            notes.append(str(reading.request))
+        sentences = (each.sentences(scored.names) for each in agreements.values())
+        summary = [*dict.fromkeys(chain(*sentences)), *scoring.sentences(list(scores.values()))]
+        findings = Findings(
+            verdict=decision.verdict,
+            reasons=decision.reasons,
+            task=reading.task if is_decoded else None,
+            samples=self.batches.samples,
+            agreement=min((each.share for each in agreements.values()), default=None),
+            labelled=next(iter(scores.values()), None),
+            scores=list(scores.values()),
+            unjudged=unjudged,
+            summary=summary + decision.reasons,
+            notes=notes,
+            worst=[_worst_sample(each, scored.names) for each in differences],
+            outputs=run.signal.figures(),
+            worst_layers=[],
+            problems=problems + decision.gate,
+            strict=self.judging.strict,
+        )
+        score = _score(run.signal, list(agreements.values()))
+        return Judgement(
+            findings,
+            score,
+            decision.is_large_loss_likely,
+            decision.is_near_a_limit,
+            scored.names,
+            differences,
+        )
+
+    def _unplaced_label_problems(self) -> list[Problem]:
+        origins = self.batches.origins
+        if all(origin.region for origin in origins):
+            reason = "are for whole photos, and the samples are tiles or boxes"
+        elif self.batches.truth and self.batches.truth.kind not in ("folders", "list"):
+            if any(origin.placement for origin in origins):
+                return []
+            reason = "cannot be placed without a recipe, which says where a photo lies in the input"
+        else:
+            return []
+        message = f"its labels {reason}, so they are not used"
+        return [warning("labels-unused", self.batches.name, message)]
+
+    def _is_borne_out(self, run: _Run, has_fitting_labels: bool) -> bool:
+        """A guess about the task counts only with proof from the float model itself."""
+        if (decoder := self.interpretation.decoder) is None:
+            return False
+        if decoder.certainty == "certain" or has_fitting_labels:
+            return True
+        if self._boxes_follow_a_mirror is None:
+            samples = run.telling.best_first() if "boxes" in run.agreements else []
+            flags = [flag for sample in samples for flag in self._are_mirrored(*sample)]
+            self._boxes_follow_a_mirror = bool(flags and np.mean(flags) >= _LEAST_MIRRORED)
+        return self._boxes_follow_a_mirror
+
+    def _are_mirrored(self, outputs: Outputs, origin: Origin) -> list[bool]:
+        """For each confident box, whether it moves with the photo, as a misread one does not."""
+        reading, name = self.interpretation, self._photo_input
+        if name is None or reading.size is None:
+            return []
+        feed, origins = self.batches.only([origin] * self.batches.batch_size)[0]
+        is_channels_first = feed[name].shape[-2:] == reading.size[::-1]
+        flipped = np.flip(feed[name], -1 if is_channels_first else -2).copy()
+        results = _run(self.reference, Batch(feed | {name: flipped}, origins))
+        views = outputs, samples_of(results, len(origins))[0]
+        boxes, mirrored = (reading.answers(each, origin)["boxes"] for each in views)
+        assert isinstance(boxes, Boxes) and isinstance(mirrored, Boxes)
+        wanted = boxes.from_score(boxes.confident).rows
+        found = mirrored.from_score(boxes.confident / 2).rows[:, :4]
+        found = np.abs([reading.size[0], 0, reading.size[0], 0] - found[:, [2, 1, 0, 3]])
+        return [bool((overlap.iou(box, found) >= _MIRRORED_IOU).any()) for box in wanted]
+
+    def _unjudged(self, run: _Run, is_decoded: bool) -> list[str]:
+        """The outputs in which some columns are not read, and are not clean either."""
+        decoder = self.interpretation.decoder if is_decoded else None
+        own_code = [
+            each
+            for each in (decoder and decoder.decode, run.metric)
+            if isinstance(each, OwnDecoder | OwnMetric)
+        ]
+        unjudged = []
+        for name, output in run.signal.outputs.items():
+            is_unread = np.ones(output.columns, bool)
+            if decoder and name in decoder.reads:
+                is_unread[:] = False
+                is_unread[decoder.unread_columns.get(name, slice(0))] = True
+            if own_code and is_unread.any() and not output.is_clean(is_unread):
+                if len(self._unread_by_own_code.get(name, ())) != output.columns:
+                    samples = [(finite(outputs), at) for outputs, at in run.telling.best_first()]
+                    functions = [each.returned for each in own_code]
+                    self._unread_by_own_code[name] = unread_columns(
+                        functions, samples, name, output
+                    )
+                is_unread &= self._unread_by_own_code[name]
+            if is_unread.any() and not output.is_clean(is_unread):
+                unjudged.append(name)
+        return unjudged
 
 
 def _run(runner: Runner, batch: Batch) -> Outputs:
     return runner.run(batch.feed, [origin.place for origin in batch.origins])
 
 
-class _Run:
-    """What is kept of one candidate's pass over the samples."""
-
-    def __init__(
-        self, meaning: Interpretation, names: ClassNames, batches: Batches, labelled: bool
-    ) -> None:
-        self.signal = Signal(meaning.kinds)
-        self._meaning, self._names, self._samples = meaning, names, batches.samples
-        self._agreement: Agreement | None = None
-        self._scoring = None
-        if labelled and batches.truth:
-            self._scoring = scoring.Scoring(batches.truth, names, meaning.classes, batches.name)
-        self._worst: list[tuple[float, float, int, Difference]] = []  # a heap
-
-    def add(self, origin: Origin, reference: Answer, candidate: Answer) -> None:
-        self._agreement = self._agreement or Agreement(reference, self._meaning.size)
-        with np.errstate(all="ignore"):
-            tally = self._agreement.add(reference, candidate)
-        if self._scoring:
-            self._scoring.add(origin, reference, candidate)
-        if lost := 1 - self._agreement.share(tally):
-            difference = Difference(origin, tally, reference, candidate)
-            # Missing one faint object of one is less telling than missing five clear ones of six.
-            entry = (lost * math.sqrt(tally.weight), tally.harm, -origin.place, difference)
-            keeping = heapq.heappush if len(self._worst) < _MOST_WORST else heapq.heappushpop
-            keeping(self._worst, entry)
-
-    def judgement(self, candidate: str) -> Judgement:
-        agreement, outputs = self._agreement, self.signal.figures()
-        labelled = self._scoring.score() if self._scoring else None
-        names = self._scoring.names if self._scoring else self._names
-        decided, reasons = self._verdict(outputs, labelled)
-        summary = list(agreement.sentences(names)) if agreement else []
-        summary += [scoring.sentence(labelled)] if labelled else []
-        differences = [entry[-1] for entry in sorted(self._worst, reverse=True)]
-        worst = [
-            WorstSample(
-                origin.source,
-                origin.place,
-                agreement.share(tally),
-                agreement.change(tally, reference, candidate, names),
-            )
-            for origin, tally, reference, candidate in differences
-            if agreement
-        ]
-        problems = self._scoring.problems if self._scoring else []
-        notes = self._meaning.notes + (self._scoring.notes if self._scoring else [])
-        if decided == "cannot tell":
-            problems = problems + self._meaning.problems + _noise_problems(outputs, candidate)
-        else:  # an unknown task has not stood in the way
-            notes += map(str, self._meaning.problems)
-        return Judgement(
-            task=self._meaning.task,
-            samples=self._samples,
-            agreement=agreement.share(agreement.total) if agreement else None,
-            verdict=decided,
-            labelled=labelled,
-            summary=summary + reasons,
-            notes=notes,
-            worst=worst,
-            outputs=outputs,
-            worst_layers=[],
-            problems=problems,
-            strict=False,
-            score=self._score(outputs),
-            class_names=names,
-            differences=differences,
-        )
-
-    def _verdict(
-        self, outputs: dict[str, OutputFigures], labelled: Labelled | None
-    ) -> tuple[Verdict, list[str]]:
-        """With the reason, where the answers' own sentence does not give it."""
-        signal, agreement = self.signal, self._agreement
-        if signal.candidate_not_finite:
-            samples = counted(signal.candidate_not_finite, "sample")
-            return "broken", [f"INT8 gives NaN or infinity for {samples}, where float does not."]
-        if signal.reference_has_nan:
-            return "cannot tell", ["The float model itself gives NaN."]
-        decided = verdict.by_answers(agreement.evidence() if agreement else None, outputs)
-        reason = ""
-        if agreement is None:
-            if decided == "sound":
-                reason = "INT8's error is too small to matter."
-            elif signal.is_stuck:
-                return "broken", ["INT8 gives the same outputs for every sample, unlike float."]
-        elif decided == "cannot tell":
-            reason = "The answers are too few or too alike. Check the recipe, or vary the samples."
-        elif decided != "sound" and agreement.looks_sound:
-            reason = "The answers mostly match, but their scores or places differ too much."
-        if labelled and labelled.is_meaningful:
-            by_labels = verdict.with_labels(decided, labelled)
-            if by_labels != decided:
-                return by_labels, []
-        return decided, [reason] if reason else []
-
-    def _score(self, outputs: dict[str, OutputFigures]) -> float | None:
-        agreement = self._agreement
-        if self.signal.candidate_not_finite or not (agreement and agreement.is_graded):
-            return worst_db(outputs)
-        return -20 * math.log10(max(agreement.evidence().drift, _LEAST_DRIFT))
+def _worst_sample(difference: Difference, names: ClassNames) -> WorstSample:
+    origin, tallies, reference, candidate = difference
+    shares = {key: reference[key].agreement(tally) for key, tally in tallies.items()}
+    changes = [
+        reference[key].change(candidate[key], tallies[key], names)
+        for key, share in shares.items()
+        if share < 1
+    ]
+    return WorstSample(origin.source, origin.place, min(shares.values()), "; ".join(changes))
 
 
-def _noise_problems(outputs: dict[str, OutputFigures], candidate: str) -> list[Problem]:
-    noise_db = worst_db(outputs)
-    if noise_db is None or noise_db >= verdict.NOISY_BELOW_DB:
+def _score(signal: Signal, agreements: list[Agreement]) -> float | None:
+    """Each answer's drift counts against its own limit, so that none hides another."""
+    graded = [each for each in agreements if each.kind.is_graded and each.total.weight]
+    if signal.spoilt_samples or not graded:
+        return worst_db(signal.figures())
+    drifts = [each.mean(each.total.drift) / each.kind.limits.sound for each in graded]
+    drift = graded[0].kind.limits.sound * float(np.mean(drifts))
+    return -20 * math.log10(max(drift, _LEAST_DRIFT))
+
+
+def _noise_problems(signal: Signal, candidate: str) -> list[Problem]:
+    noise_db = worst_db(signal.figures())
+    if noise_db is None or noise_db >= _NOISY_BELOW_DB:
         return []
     message = f"has much noise in its outputs, with a column SNR of {noise_db:.1f} dB"
     return [warning("int8-noisy", candidate, message, "Check its answers before you ship it.")]

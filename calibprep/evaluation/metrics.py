@@ -3,35 +3,37 @@
 import builtins
 import io
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.boxes import iou, share_inside
+from calibprep.evaluation.overlap import SAME_OBJECT_IOU
+from calibprep.sources.source import AnnotatedObject, ClassId
 from calibprep.system.arrays import Array
 
-_NEAR_NOTHING = 5.0  # points
 _Z_95 = 1.96
 _RESAMPLES = 100
 _RESAMPLES_AT_ONCE, _PHOTOS_AT_ONCE = 34, 200  # which bound the memory
 _RECALLS = np.linspace(0, 1, 101)
-_NEAR_IOU = 0.49  # just under the least that can match
-_THRESHOLDS = 10  # of IoU, from 0.5 to 0.95
+_THRESHOLDS = 10  # of overlap, from 0.5 to 0.95
 _MOST_OF_A_CLASS = 100  # in one photo, by COCO's rule
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """The two models' scores, in points from 0 to 100.
+    """The two models' scores.
 
     Attributes:
-        metric: "mAP" (COCO's, over IoU 0.5 to 0.95), "top-1" or "exact text".
+        metric: "mAP", "mask mAP" or "keypoint AP" (COCO's, over overlaps from 0.5 to 0.95),
+            "mIoU", "top-1", "exact text", or the name of your own function.
         loss: `float` less `int8`.
         interval: The least and the most loss, with 95% confidence.
         samples: How many of the samples have labels.
+        in_points: Whether the scores run from 0 to 100. Your own function keeps its units.
     """
 
     metric: str
@@ -40,15 +42,11 @@ class Labelled:
     loss: builtins.float
     interval: tuple[builtins.float, builtins.float]
     samples: int
-
-    @property
-    def is_meaningful(self) -> bool:
-        """Whether the float model scores enough to have something to lose."""
-        return self.float >= _NEAR_NOTHING
+    in_points: bool = True
 
 
 def _labelled(metric: str, scores: Sequence[float], error: float, samples: int) -> Labelled:
-    """From the two scores and the standard error of their difference, all as shares."""
+    """Takes the two scores and the standard error of their difference, all as shares."""
     reference, candidate = (100 * float(score) for score in scores)
     loss, margin = reference - candidate, 100 * _Z_95 * error
     interval = max(loss - margin, -100.0), min(loss + margin, 100.0)
@@ -65,19 +63,110 @@ def share_right(metric: str, reference: Sequence[bool], candidate: Sequence[bool
     return _labelled(metric, scores, error, len(changes))
 
 
-def mean_average_precision(
-    truth: Sequence[Array], reference: Sequence[Array], candidate: Sequence[Array]
-) -> Labelled:
-    """Each has an array for every photo, of corners, then a score or a crowd flag, then a class.
+def mean_score(metric: str, reference: Sequence[float], candidate: Sequence[float]) -> Labelled:
+    losses, count = np.subtract(reference, candidate), len(reference)
+    loss = float(losses.mean())
+    spread = float(losses.std(ddof=1)) if count > 1 else abs(loss)
+    margin = _Z_95 * spread / math.sqrt(count)
+    means = float(np.mean(reference)), float(np.mean(candidate))
+    return Labelled(metric, *means, loss, (loss - margin, loss + margin), count, in_points=False)
 
-    The interval comes from resampling the photos, in the same way for both models.
-    """
-    photos = len(truth)
+
+def _resampled(photos: int) -> Array:
+    """How often each photo counts: once in the first row, and by chance in the others."""
     draws = np.random.default_rng(0).multinomial(photos, np.full(photos, 1 / photos), _RESAMPLES)
-    weights = np.vstack([np.ones(photos), draws]).astype(np.float32)
-    scores = np.stack([_weighted_map(truth, found, weights) for found in (reference, candidate)])
-    losses = scores[0, 1:] - scores[1, 1:]
-    return _labelled("mAP", scores[:, 0].tolist(), float(losses.std(ddof=1)), photos)
+    return np.vstack([np.ones(photos), draws]).astype(np.float32)
+
+
+def _bootstrapped(metric: str, reference: Array, candidate: Array, photos: int) -> Labelled:
+    """Takes each model's score for each row of `_resampled`."""
+    error = float((reference[1:] - candidate[1:]).std(ddof=1))
+    return _labelled(metric, [reference[0], candidate[0]], error, photos)
+
+
+def mean_iou(
+    reference: Sequence[Array], candidate: Sequence[Array], classes: Mapping[int, ClassId]
+) -> Labelled | None:
+    """Each photo has rows of a class, a label and their pixels. The mean is over the labels."""
+    labels = np.unique(np.concatenate(reference)[:, 1])
+    if len(labels) < 2:
+        return None
+    weights = _resampled(len(reference))
+
+    def pixels(rows: Array) -> Array:
+        """For each label: those that are right, those that have it, and those that get it."""
+        is_given = np.array([classes.get(kind, -1) for kind in rows[:, 0]]) == labels[:, None]
+        is_labelled = rows[:, 1] == labels[:, None]
+        counts: Array = np.stack([is_given & is_labelled, is_labelled, is_given]) @ rows[:, 2]
+        return counts
+
+    def scores(photos: Sequence[Array]) -> Array:
+        right, labelled, given = weights @ np.stack(list(map(pixels, photos)), axis=1)
+        ious = right / (labelled + given - right).clip(min=1)
+        means: Array = ious.sum(axis=1) / (labelled > 0).sum(axis=1).clip(min=1)
+        return means
+
+    return _bootstrapped("mIoU", scores(reference), scores(candidate), len(reference))
+
+
+class Detections(NamedTuple):
+    """What one model finds in one photo, the best first, beside the photo's labelled objects."""
+
+    scores: Array
+    classes: Array
+    labels: list[ClassId]  # of the objects
+    is_crowd: Array
+    is_ignored: Array  # an object that need not be found, and is no mistake to find
+    near: Array  # the detections that overlap some object enough to match it
+    overlaps: Array  # of those, with each object
+
+    @classmethod
+    def of(
+        cls,
+        rows: Array,
+        objects: Sequence[AnnotatedObject],
+        overlaps: Array,
+        is_ignored: Sequence[bool] | bool = False,
+        most_of_a_class: int = _MOST_OF_A_CLASS,
+    ) -> "Detections":
+        by_class = np.lexsort((-rows[:, 4], rows[:, 5]))
+        kinds = rows[by_class, 5]
+        kept = by_class[np.arange(len(rows)) - np.searchsorted(kinds, kinds) < most_of_a_class]
+        kept = kept[np.argsort(-rows[kept, 4], kind="stable")]
+        near = np.flatnonzero((overlaps[kept] >= SAME_OBJECT_IOU).any(axis=1))
+        is_crowd = np.array([each.is_crowd for each in objects], bool)
+        return cls(
+            rows[kept, 4],
+            rows[kept, 5].astype(np.int32),
+            [each.class_id for each in objects],
+            is_crowd,
+            is_crowd | np.array(is_ignored, bool),
+            near,
+            overlaps[kept[near]],
+        )
+
+
+def mean_average_precision(
+    metric: str,
+    reference: Sequence[Detections],
+    candidate: Sequence[Detections],
+    classes: Mapping[int, ClassId],
+) -> Labelled | None:
+    """COCO's, for any kind of overlap. Objects of a class that the model lacks are left out."""
+    weights = _resampled(len(reference))
+    scores = []
+    for photos in (reference, candidate):
+        sums, counts = np.zeros(len(weights)), np.zeros(len(weights))
+        for ranking in _rankings(photos, classes):
+            objects = weights[:, ranking.photos_of_objects].sum(axis=1, dtype=np.float64)
+            counts += objects > 0
+            for start in range(0, len(weights), _RESAMPLES_AT_ONCE):
+                rows = slice(start, start + _RESAMPLES_AT_ONCE)
+                sums[rows] += _average_precision(ranking, weights[rows], objects[rows])
+        if not counts[0]:
+            return None
+        scores.append(sums / counts.clip(min=1))
+    return _bootstrapped(metric, scores[0], scores[1], len(reference))
 
 
 class _Ranking(NamedTuple):
@@ -88,19 +177,6 @@ class _Ranking(NamedTuple):
     is_right: Array  # thresholds by `matched`
     is_ignored: Array  # the same, for those that lie in a crowd
     photos_of_objects: Array
-
-
-def _weighted_map(truth: Sequence[Array], found: Sequence[Array], weights: Array) -> Array:
-    """For each row of `weights`, which says how often each photo counts."""
-    sums, classes = np.zeros(len(weights)), np.zeros(len(weights))
-    for ranking in _rankings(truth, found):
-        objects = weights[:, ranking.photos_of_objects].sum(axis=1, dtype=np.float64)
-        classes += objects > 0
-        for start in range(0, len(weights), _RESAMPLES_AT_ONCE):
-            rows = slice(start, start + _RESAMPLES_AT_ONCE)
-            sums[rows] += _average_precision(ranking, weights[rows], objects[rows])
-    means: Array = sums / classes.clip(min=1)
-    return means
 
 
 def _average_precision(ranking: _Ranking, weights: Array, objects: Array) -> Array:
@@ -117,85 +193,74 @@ def _average_precision(ranking: _Ranking, weights: Array, objects: Array) -> Arr
     return result
 
 
-def _rankings(truth: Sequence[Array], found: Sequence[Array]) -> Iterator[_Ranking]:
-    found = [_best_of_each_class(rows) for rows in found]
-    objects, detections = np.concatenate(truth), np.concatenate(found)
-    object_photos, photos = _photo_of_each_row(truth), _photo_of_each_row(found)
-    parts = (slice(at, at + _PHOTOS_AT_ONCE) for at in range(0, len(truth), _PHOTOS_AT_ONCE))
-    is_right, is_ignored = np.hstack([_matches(truth[part], found[part]) for part in parts])
-    is_single, can_count = objects[:, 4] == 0, ~is_ignored.all(axis=1)
-    for kind in np.unique(objects[is_single, 5]):
-        own = np.flatnonzero((detections[:, 5] == kind) & can_count)
-        own = own[np.argsort(-detections[own, 4], kind="stable")]
+def _rankings(photos: Sequence[Detections], classes: Mapping[int, ClassId]) -> Iterator[_Ranking]:
+    photos_of_objects = defaultdict(list)
+    for number, photo in enumerate(photos):
+        for place in np.flatnonzero(~photo.is_ignored):
+            photos_of_objects[photo.labels[place]].append(number)
+    scores = np.concatenate([photo.scores for photo in photos])
+    kinds = np.concatenate([photo.classes for photo in photos])
+    owners = np.repeat(range(len(photos)), [len(photo.scores) for photo in photos])
+    parts = (photos[at : at + _PHOTOS_AT_ONCE] for at in range(0, len(photos), _PHOTOS_AT_ONCE))
+    is_right, is_ignored = np.hstack([_matches(part, classes) for part in parts])
+    can_count = ~is_ignored.all(axis=1)
+    for kind, label in classes.items():
+        if label not in photos_of_objects:
+            continue
+        own = np.flatnonzero((kinds == kind) & can_count)
+        own = own[np.argsort(-scores[own], kind="stable")]
         matched = np.flatnonzero((is_right[own] | is_ignored[own]).any(axis=1))
         yield _Ranking(
-            photos[own[: matched.max(initial=-1) + 1]],
+            owners[own[: matched.max(initial=-1) + 1]],
             matched,
             is_right[own[matched]].T,
             is_ignored[own[matched]].T,
-            object_photos[is_single & (objects[:, 5] == kind)],
+            np.array(photos_of_objects[label]),
         )
 
 
-def _photo_of_each_row(tables: Sequence[Array]) -> Array:
-    return np.repeat(range(len(tables)), [len(rows) for rows in tables])
+def _matches(photos: Sequence[Detections], classes: Mapping[int, ClassId]) -> Array:
+    """Whether each detection is right, and whether it is ignored: 2 x detections x thresholds.
 
-
-def _best_of_each_class(rows: Array) -> Array:
-    rows = rows[np.lexsort((-rows[:, 4], rows[:, 5]))]
-    ranks = np.arange(len(rows)) - np.searchsorted(rows[:, 5], rows[:, 5])
-    best: Array = rows[ranks < _MOST_OF_A_CLASS]
-    return best
-
-
-def _matches(truth: Sequence[Array], found: Sequence[Array]) -> Array:
-    """Whether each detection is right, and whether it is ignored: 2 x detections x thresholds."""
+    COCOeval does the matching. It would try every class in every photo, so each class of each
+    photo that can have a match is given to it as an image of its own.
+    """
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    # COCOeval tries every class in every photo. So each class of each photo that can have a match
-    # becomes an image of its own, with only the detections that are near an object.
-    images: dict[tuple[int, float], int] = {}
+    overlaps: list[Array] = []  # for each such image
     objects: list[dict[str, Any]] = []
     detections, first_id = [], 1
-    for photo, (wanted, rows) in enumerate(zip(truth, found, strict=True)):
-        near = _near_an_object(rows, wanted)
-        for place, (*corners, score, kind) in zip(near.tolist(), rows[near].tolist(), strict=True):
-            image = images.setdefault((photo, kind), len(images))
-            detections.append(_annotation(first_id + place, image, corners) | {"score": score})
-        for *corners, is_crowd, kind in wanted.tolist():
-            if (photo, kind) in images:
-                entry = _annotation(len(objects) + 1, images[photo, kind], corners)
-                objects.append(entry | {"iscrowd": is_crowd})
-        first_id += len(rows)
+    for photo in photos:
+        for kind in np.unique(photo.classes[photo.near]).tolist():
+            places = [at for at, label in enumerate(photo.labels) if label == classes.get(kind)]
+            if not places:
+                continue
+            is_own = photo.classes[photo.near] == kind
+            entry = {"image_id": len(overlaps), "category_id": 1, "area": 1}
+            overlaps.append(photo.overlaps[is_own][:, places])
+            for row in photo.near[is_own].tolist():
+                detections.append(entry | {"id": first_id + row, "score": -row})
+            for place in places:
+                area = -1 if photo.is_ignored[place] else 1  # it ignores an area out of range
+                facts = {"id": len(objects) + 1, "iscrowd": photo.is_crowd[place], "area": area}
+                objects.append(entry | facts)
+        first_id += len(photo.scores)
 
     def indexed(annotations: list[dict[str, Any]]) -> Any:
         coco = COCO()
         coco.dataset = {"annotations": annotations, "categories": [{"id": 1}]}
-        coco.dataset["images"] = [{"id": image} for image in images.values()]
+        coco.dataset["images"] = [{"id": image} for image in range(len(overlaps))]
         coco.createIndex()
         return coco
 
     with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(indexed(objects), indexed(detections), "bbox")
+        evaluation: Any = COCOeval(indexed(objects), indexed(detections), "bbox")
         evaluation.params.areaRng = [[0, math.inf]]
+        evaluation.computeIoU = lambda image, category: overlaps[image]
         evaluation.evaluate()
     matches = np.zeros((2, first_id - 1, _THRESHOLDS), bool)
     for result in evaluation.evalImgs:
         is_matched, is_ignored = result["dtMatches"].T > 0, result["dtIgnore"].T
         matches[:, np.array(result["dtIds"]) - 1] = is_matched & ~is_ignored, is_ignored
     return matches
-
-
-def _near_an_object(rows: Array, objects: Array) -> Array:
-    places, others = np.nonzero(rows[:, 5:] == objects[:, 5])
-    boxes, others = rows[places], objects[others]
-    # In a crowd, what counts is how much of the detection lies inside.
-    overlaps = np.where(others[:, 4] > 0, share_inside(boxes, others), iou(boxes, others))
-    return np.unique(places[overlaps > _NEAR_IOU])
-
-
-def _annotation(id: int, image: int, corners: list[float]) -> dict[str, Any]:
-    left, top, right, bottom = corners
-    box = [left, top, right - left, bottom - top]
-    return {"id": id, "image_id": image, "category_id": 1, "bbox": box, "area": 1}

@@ -26,8 +26,8 @@ from calibprep.system.files import MIB
 
 Results = tuple[Batch, Outputs, Outputs]  # with the reference's outputs, then the candidate's
 
-PROBED_SAMPLES = 8
-MOST_PROBED_BYTES = 32 * MIB
+_PROBED_SAMPLES = 8
+_MOST_PROBED_BYTES = 32 * MIB
 _MOST_PROBED_VALUES = 30_000  # of one output in one batch
 _MOST_PERMUTED_AXES = 5
 _CONVINCING_CORRELATION = 0.5
@@ -75,7 +75,7 @@ class Pairing:
 
     def aligned(self, results: Iterable[Results]) -> Iterator[Results]:
         rest = iter(results)
-        probes = _take_probes(rest)
+        probes = take_probes(rest)
         if not probes:
             return
         readings = self._chosen_readings(probes)
@@ -175,13 +175,13 @@ def _outputs_of_varying_length(model: Model) -> set[str]:
     return graph.downstream(counts, lambda node: True)
 
 
-def _take_probes(results: Iterator[Results]) -> list[Results]:
+def take_probes(results: Iterator[Results]) -> list[Results]:
     probes, samples, size = [], 0, 0
     for batch, reference, candidate in results:
         probes.append((batch, reference, candidate))
         samples += len(batch.origins)
         size += bytes_of(batch.feed) + bytes_of(reference)
-        if samples >= PROBED_SAMPLES or size >= MOST_PROBED_BYTES:
+        if samples >= _PROBED_SAMPLES or size >= _MOST_PROBED_BYTES:
             break
     return probes
 

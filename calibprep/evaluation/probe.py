@@ -1,15 +1,20 @@
 """What a task is shown of a float model, and the decoder that it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.answers import Answer, ClassNames, names_in
-from calibprep.evaluation.output_kinds import Kind
+from calibprep.evaluation.answers.answer import Answers
+from calibprep.evaluation.class_order import ClassNames
 from calibprep.runtimes.runner import Outputs
+from calibprep.sampling.regions import Size
 from calibprep.system.arrays import Array, Shape
+
+# Why outputs are read in some way. "certain": the model or the user says so, or the values can mean
+# nothing else. "likely": the float model has yet to bear it out. "possible": only on request.
+Certainty = Literal["certain", "likely", "possible"]
 
 
 @dataclass(frozen=True)
@@ -21,17 +26,18 @@ class Probe:
     """
 
     outputs: dict[str, Array]  # with the samples along the first axis
-    size: tuple[int, int] | None = None  # the input picture's width and height
+    size: Size | None = None  # of the input picture
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    names: ClassNames = field(default_factory=ClassNames)
     labelled_classes: int = 0  # how many classes the data set has, if each photo has one label
     least_score: float = 0.001  # of the boxes that are wanted
     # One sample's shape, of the outputs that do not begin with a batch axis, such as T x 1 x C.
     unbatched: Mapping[str, Shape] = field(default_factory=dict)
 
     @property
-    def names(self) -> ClassNames:
-        return names_in(self.metadata)
+    def stated_task(self) -> str:
+        """Ultralytics' word for what the model does."""
+        return str(self.metadata.get("task", ""))
 
     @property
     def batched(self) -> dict[str, Array]:
@@ -41,12 +47,30 @@ class Probe:
         """The outputs that have so many axes, the samples' included, and are not empty."""
         return {name: v for name, v in self.batched.items() if v.ndim == count and v.size}
 
+    def samples(self) -> list[Outputs]:
+        count = min(map(len, self.batched.values()), default=0)
+        return [{name: v[at : at + 1] for name, v in self.batched.items()} for at in range(count)]
+
 
 class Decoder(NamedTuple):
-    decode: Callable[[Outputs], Answer]  # takes one sample's outputs, with a batch axis
-    is_certain: bool  # whether the outputs can mean nothing else
+    """
+    decode: takes one sample's outputs, with a batch axis.
+    reads: the outputs that the answers come from, each with the axis of its columns.
+    unread_columns: for some of those, the columns that no answer comes from.
+    selections: those that are lists, in which a place means nothing.
+    """
+
+    decode: Callable[[Outputs], Answers]
+    certainty: Certainty
+    reads: Mapping[str, int]
     classes: int | None = None
+    unread_columns: Mapping[str, slice] = {}
+    selections: Collection[str] = ()
     note: str = ""
+
+
+def certainty(is_certain: object = False, is_likely: object = False) -> Certainty:
+    return "certain" if is_certain else "likely" if is_likely else "possible"
 
 
 def are_shares(values: Array) -> bool:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibprep.evaluation import consistency
-from calibprep.evaluation.answers import Boxes
-from calibprep.evaluation.consistency import SCALES, Trial, Views, in_order, is_wide
+from calibprep.evaluation.consistency import SCALES, Rehearsal, Views, in_order, is_wide
 from calibprep.evaluation.interpretation import Interpretation
 from calibprep.evaluation.judge import Judge
 from calibprep.problems import Problem, warning
@@ -31,17 +30,18 @@ def check_recipe(judge: Judge, is_brief: bool = False) -> RecipeCheck:
 
     A brief check, for a short command, looks only for mistakes to or from 0..255.
     """
-    batches, meaning = judge.batches.at_most(_CLOSE_LOOK), judge.meaning
-    unchecked = RecipeCheck([], ["This cannot see a wrong recipe, as both get the same input."])
-    if not (batches.recipe and batches.recipe.scale and batches.image_input and meaning.task):
+    batches, reading = judge.batches.at_most(_CLOSE_LOOK), judge.interpretation
+    note = "The recipe was not checked. Both models get it, so they would agree on a wrong one."
+    unchecked = RecipeCheck([], [note])
+    if not (batches.recipe and batches.recipe.scale and batches.image_input and reading.task):
         return unchecked
-    trial, given = Trial(batches, judge.reference), values_of(batches.recipe)
-    (answer,) = trial.answers(meaning, given, 1)
-    if not consistency.has_classes(answer) or not trial.shows_many_scenes(_SCENES_SEEN):
+    rehearsal, given = Rehearsal(batches, judge.reference), values_of(batches.recipe)
+    (answers,) = rehearsal.answers(reading, given, 1)
+    if not consistency.has_classes(answers) or not rehearsal.shows_many_scenes(_SCENES_SEEN):
         return unchecked
     # A classifier answers much alike on all narrow scales, so a long check would find no more.
-    is_brief = is_brief or not isinstance(answer, Boxes)
-    if (better := _better_values(trial, meaning, given, is_brief)) is None:
+    is_brief = is_brief or "boxes" not in answers
+    if (better := _better_values(rehearsal, reading, given, is_brief)) is None:
         return RecipeCheck([], [])
     message = (
         "the float model's answers are far more consistent with "
@@ -52,12 +52,12 @@ def check_recipe(judge: Judge, is_brief: bool = False) -> RecipeCheck:
 
 
 def _better_values(
-    trial: Trial, meaning: Interpretation, given: Values, is_brief: bool
+    rehearsal: Rehearsal, reading: Interpretation, given: Values, is_brief: bool
 ) -> Values | None:
     def views(values: Values) -> Views:
-        return trial.views(meaning, values, _CLOSE_LOOK)
+        return rehearsal.views(reading, values, _CLOSE_LOOK)
 
-    rivals = _rivals(trial, meaning, given, is_brief)
+    rivals = _rivals(rehearsal, reading, given, is_brief)
     believed = [rival for rival in rivals if views(rival).is_evidence]
     if not believed:
         return None
@@ -68,22 +68,28 @@ def _better_values(
     return best if _is_outdone(given, best, views) else None
 
 
-def _rivals(trial: Trial, meaning: Interpretation, given: Values, is_brief: bool) -> list[Values]:
+def _rivals(
+    rehearsal: Rehearsal, reading: Interpretation, given: Values, is_brief: bool
+) -> list[Values]:
     """The usual values that a first look at a few photos does not rule out."""
 
     def views(values: Values) -> Views:
-        return trial.views(meaning, values, _FIRST_LOOK)
+        return rehearsal.views(reading, values, _FIRST_LOOK)
 
     usual = [in_order(values, given.channels) for values in SCALES.values()]
+    narrow = [values for values in usual if not is_wide(values)]
     if is_wide(given):
-        responds = trial.responds(meaning, in_order(SCALES["-1..1"], given.channels), _FIRST_LOOK)
-        return [values for values in usual if responds and not is_wide(values)]
+        signed = in_order(SCALES["-1..1"], given.channels)
+        return narrow if rehearsal.responds(reading, signed, _FIRST_LOOK) else []
     own = views(given)
-    usual = [values for values in usual if not np.allclose(values.limits, given.limits)]
-    if own.consistency > _LEAST_LIVELY:
-        is_convincing = is_brief or own.correlation > _CONVINCING_CORRELATION
-        usual = [] if is_convincing else [values for values in usual if not is_wide(values)]
-    return [values for values in usual if _is_outdone(given, values, views)]
+    is_lively = own.consistency > _LEAST_LIVELY
+    if is_lively and (is_brief or own.correlation > _CONVINCING_CORRELATION):
+        return []
+    return [
+        values
+        for values in (narrow if is_lively else usual)
+        if not np.allclose(values.limits, given.limits) and _is_outdone(given, values, views)
+    ]
 
 
 def _is_outdone(given: Values, rival: Values, views: Callable[[Values], Views]) -> bool:

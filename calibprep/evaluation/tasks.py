@@ -2,84 +2,151 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation import detectors
-from calibprep.evaluation.answers import Embedding, Label, Mask
-from calibprep.evaluation.output_kinds import EMBEDDING_WORDS, Kind
-from calibprep.evaluation.probe import Decoder, Probe, are_shares, softmax, sum_to_one
+from calibprep.evaluation import detectors, yolo
+from calibprep.evaluation.answers.answer import Answer, Answers
+from calibprep.evaluation.answers.depth import Depth
+from calibprep.evaluation.answers.embedding import Embedding
+from calibprep.evaluation.answers.label import Label, Text
+from calibprep.evaluation.answers.mask import Mask
+from calibprep.evaluation.answers.picture import Picture
+from calibprep.evaluation.answers.tags import Tags
+from calibprep.evaluation.probe import (
+    Certainty,
+    Decoder,
+    Probe,
+    are_shares,
+    certainty,
+    sigmoid,
+    softmax,
+    sum_to_one,
+)
 from calibprep.problems import UsageError, one_of
 from calibprep.problems.wording import dimensions, some
 from calibprep.runtimes.runner import Outputs
+from calibprep.sampling.regions import Size
 from calibprep.system.arrays import Array
 
 _IMAGENET_WIDTHS = (1000, 1001)
 _MASK_WORDS = re.compile("mask|seg|logit", re.IGNORECASE)
+_EMBEDDING_WORDS = re.compile("embed|feat|pool|hidden|descriptor", re.IGNORECASE)
+_CERTAINTIES: list[Certainty] = ["certain", "likely", "possible"]
 
 
-def _vectors_in(probe: Probe) -> dict[str, Array]:
-    """The outputs that are one row of numbers for each sample."""
-    return {
-        name: values.reshape(len(values), -1)
-        for name, values in probe.batched.items()
-        if values.dtype.kind == "f" and 1 < math.prod(values.shape[1:]) == max(values.shape[1:])
-    }
+class _Reader(NamedTuple):
+    """How one output becomes one answer."""
+
+    answer: Callable[[Array], Answer]  # takes one sample's values, with a batch axis
+    certainty: Certainty
+    axis: int = -1  # of its columns
+    classes: int | None = None
+    note: str = ""
 
 
-def _class_scores(probe: Probe) -> Decoder | None:
-    vectors = _vectors_in(probe)
-    if not vectors:
+def _each_output(
+    reader_for: Callable[[Probe, str, Array], _Reader | None],
+) -> Callable[[Probe], Decoder | None]:
+    """A task that reads every output of its form, such as each head of a classifier."""
+
+    def decoder_for(probe: Probe) -> Decoder | None:
+        readers = {
+            name: reader
+            for name, values in probe.batched.items()
+            if values.size and (reader := reader_for(probe, name, values))
+        }
+        if not readers:
+            return None
+
+        def decode(outputs: Outputs) -> Answers:
+            return {name: reader.answer(outputs[name]) for name, reader in readers.items()}
+
+        first, *others = readers.values()
+        least_sure = max((each.certainty for each in readers.values()), key=_CERTAINTIES.index)
+        return Decoder(
+            decode,
+            least_sure if len(readers) == len(probe.outputs) else "possible",
+            {name: reader.axis for name, reader in readers.items()},
+            first.classes if all(each.classes == first.classes for each in others) else None,
+            note=first.note,
+        )
+
+    return decoder_for
+
+
+def _as_vectors(values: Array) -> Array | None:
+    """One row of numbers for each sample, if that is what the output is."""
+    is_one_row = math.prod(values.shape[1:]) == max(values.shape[1:], default=1)
+    return values.reshape(len(values), -1) if is_one_row and values.dtype.kind == "f" else None
+
+
+def _longest_axis(values: Array) -> int:
+    return 1 + int(np.argmax(values.shape[1:])) if values.ndim > 1 else -1
+
+
+def _class_scores(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    if (vectors := _as_vectors(probed)) is None:
         return None
-    name = next((name for name in vectors if probe.kinds.get(name) == "class scores"), None)
-    name = name or next(iter(vectors))
-    probed, classes = vectors[name], vectors[name].shape[1]
-    are_logits = not are_shares(probed)
+    width, are_logits = vectors.shape[1], not are_shares(vectors)
 
-    def decode(outputs: Outputs) -> Label:
-        values = outputs[name].reshape(1, -1).astype(np.float32)
-        probabilities = softmax(values) if are_logits else values
-        best = int(values.argmax())
-        return Label(best, float(probabilities[0, best]), probabilities)
+    def answer(values: Array) -> Label:
+        row = values.reshape(1, -1).astype(np.float32)
+        if width == 1:  # the probability of the second of two classes
+            second = sigmoid(row) if are_logits else row
+            row = np.hstack([1 - second, second])
+        elif are_logits:
+            row = softmax(row)
+        return Label(int(row.argmax()), row)
 
-    # Coordinates, and the scores of a model with several labels for a photo, are never negative.
-    ends_a_classifier = probe.kinds.get(name) == "class scores" and probed.min() < 0
-    is_certain = (
-        probe.metadata.get("task") == "classify"
-        or sum_to_one(probed, axis=1)
-        or classes in (*_IMAGENET_WIDTHS, probe.labelled_classes)
-        or ends_a_classifier
+    # Other logits may as well be tags or measurements, until labels bear them out.
+    is_certain = width > 1 and (
+        probe.stated_task == "classify"
+        or sum_to_one(vectors, axis=1)
+        or (are_logits and width in (*_IMAGENET_WIDTHS, len(probe.names)))
     )
-    return Decoder(decode, is_certain and len(probe.outputs) == 1, classes)
+    classes = max(width, 2)
+    family = certainty(is_certain, classes == probe.labelled_classes)
+    return _Reader(answer, family, _longest_axis(probed), classes)
 
 
-def _embedding(probe: Probe) -> Decoder | None:
-    vectors = _vectors_in(probe)
-    if not vectors:
+def _tags(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    if (vectors := _as_vectors(probed)) is None:
         return None
-    name = next(filter(EMBEDDING_WORDS.search, vectors), next(iter(vectors)))
+    if vectors.shape[1] == 1 and probe.labelled_classes == 2:  # one tag tells two classes apart
+        return _class_scores(probe, name, probed)
+    are_logits = not are_shares(vectors)
 
-    def decode(outputs: Outputs) -> Embedding:
-        return Embedding(outputs[name].ravel().astype(np.float64))
+    def answer(values: Array) -> Tags:
+        row = values.ravel().astype(np.float32)
+        return Tags(sigmoid(row) if are_logits else row)
 
-    has_length_one = np.allclose(np.linalg.norm(vectors[name], axis=1), 1, atol=1e-2)
-    is_normalised = has_length_one and not sum_to_one(vectors[name], axis=1)
-    is_named = all(map(EMBEDDING_WORDS.search, probe.outputs))
-    is_alone = len(probe.outputs) == 1
-    return Decoder(decode, len(vectors) == 1 and (is_named or (is_alone and is_normalised)))
+    return _Reader(answer, "possible", _longest_axis(probed), vectors.shape[1])
 
 
-def _ctc(probe: Probe) -> Decoder | None:
-    tables = probe.with_axes(3)
-    if len(tables) != 1:
+def _embedding(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    if probed.dtype.kind != "f" or probed[0].size < 2:
         return None
-    [(name, probed)] = tables.items()
-    classes = probed.shape[2]
-    if min(probed.shape[1:]) < 2:
+
+    def answer(values: Array) -> Embedding:
+        return Embedding(values.ravel().astype(np.float64))
+
+    is_certain = False
+    if (vectors := _as_vectors(probed)) is not None:
+        has_length_one = np.allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-2)
+        is_certain = has_length_one and not sum_to_one(vectors, axis=1)
+    has_a_vector = any(_as_vectors(values) is not None for values in probe.batched.values())
+    is_named = has_a_vector and _EMBEDDING_WORDS.search(name)
+    axis = -1 if vectors is None else _longest_axis(probed)
+    return _Reader(answer, certainty(is_certain or is_named), axis)
+
+
+def _ctc(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    if probed.ndim != 3 or min(probed.shape[1:]) < 2 or probed.dtype.kind != "f":
         return None
-    are_logits = not are_shares(probed)
+    classes, are_logits = probed.shape[2], not are_shares(probed)
     # The blank is the commonest class, and is the first or, as in TensorFlow, the last.
     counts = np.bincount(probed.argmax(axis=2).ravel(), minlength=classes)
     blank = 0 if counts[0] >= counts[-1] else classes - 1
@@ -87,96 +154,152 @@ def _ctc(probe: Probe) -> Decoder | None:
     letters = ["", *str(probe.metadata.get("character", "")).splitlines(), " "]
     has_letters = "character" in probe.metadata and len(letters) - classes in (0, 1)
 
-    def decode(outputs: Outputs) -> Label:
-        values = outputs[name][0].astype(np.float32, copy=False)
-        probabilities = softmax(values) if are_logits else values
-        path = values.argmax(axis=1)
-        steps = np.flatnonzero((path != blank) & (np.diff(path, prepend=-1) != 0))
-        if has_letters:
-            text = "".join(letters[index] for index in path[steps]).strip()
-        else:
-            text = "".join(f"[{index}]" for index in path[steps])
-        confidence = float(probabilities[steps, path[steps]].mean()) if len(steps) else None
-        return Label(text, confidence, probabilities)
+    def answer(values: Array) -> Text:
+        scores = values[0].astype(np.float32, copy=False)
+        path = scores.argmax(axis=1)
+        read = path[(path != blank) & (np.diff(path, prepend=-1) != 0)]
+        text = "".join(letters[index] if has_letters else f"[{index}]" for index in read)
+        return Text(text.strip(), softmax(scores) if are_logits else scores)
 
     is_wide = probe.size is not None and probe.size[0] >= 2 * probe.size[1]
     is_mostly_blank = counts[blank] > 0.3 * counts.sum()
-    reads_a_line = is_wide and is_mostly_blank and (are_logits or sum_to_one(probed, axis=2))
+    is_a_line = is_wide and is_mostly_blank and _is_decided(probed, axis=2)
     note = "" if has_letters else "The model names no letters, so texts are shown as class numbers."
-    return Decoder(decode, (has_letters or reads_a_line) and len(probe.outputs) == 1, None, note)
+    return _Reader(answer, certainty(has_letters or is_a_line), 2, None, note)
 
 
-def _mask(probe: Probe) -> Decoder | None:
-    maps = probe.with_axes(4) or probe.with_axes(3)
-    if not maps:
-        return None
-    name, probed = next(iter(maps.items()))  # any further maps are a model's auxiliary heads
-    class_axis = _class_axis(probed, probe.size)
-    classes = probed.shape[class_axis] if class_axis else 1
-    holds_indices = classes == 1 and not (probed % 1).any() and not are_shares(probed)
-    threshold = 0.5 if are_shares(probed) else 0.0
-
-    def decode(outputs: Outputs) -> Mask:
-        values = outputs[name]
-        if classes > 1:
-            return Mask(values.argmax(axis=class_axis)[0].astype(np.int32))
-        plane = (values.squeeze(class_axis) if class_axis else values)[0]
-        return Mask((plane.round() if holds_indices else plane > threshold).astype(np.int32))
-
-    sides = [side for axis, side in enumerate(probed.shape) if axis not in (0, class_axis)]
-    covers_the_input = probe.size is not None and tuple(reversed(sides)) == probe.size
-    if classes == 1:
-        # A depth map or a restored picture is not nearly all 0 and 1.
-        is_decided = are_shares(probed) and (np.abs(probed - 0.5) > 0.48).mean() > 0.6
-        is_a_mask = is_decided or (holds_indices and probed.dtype.kind in "iu")
-    else:
-        is_no_picture = classes > 4 and not are_shares(probed) and probed.min() < -1
-        is_a_mask = is_no_picture or sum_to_one(probed, axis=class_axis or 1)
-    is_named = _MASK_WORDS.search(name) is not None and probed.ndim == 4
-    is_certain = (is_a_mask and (covers_the_input or is_named)) or (is_named and covers_the_input)
-    are_alike = all(values.shape == probed.shape for values in probe.outputs.values())
-    return Decoder(decode, is_certain and are_alike, max(classes, 2))
+def _is_decided(scores: Array, axis: int) -> bool:
+    """Whether one class is nearly sure in most places. Depths, features and pictures are not."""
+    if scores.shape[axis] == 1:
+        best = 0.5 + np.abs((scores if are_shares(scores) else sigmoid(scores)) - 0.5)
+        return bool((best > 0.98).mean() > 0.6)
+    if are_shares(scores):
+        return sum_to_one(scores, axis)
+    return bool((softmax(scores.astype(np.float32), axis).max(axis=axis) > 0.8).mean() > 0.5)
 
 
-def _class_axis(maps: Array, size: tuple[int, int] | None) -> int | None:
-    """The other two have the input's proportions."""
-    if maps.ndim == 3:
+def _channel_axis(maps: Array, size: Size | None) -> int | None:
+    """For outputs with four axes: 1 or 3, as the other two have the input's proportions."""
+    if maps.ndim != 4:
         return None
     width, height = size or (1, 1)
 
     def distortion(rows: int, columns: int) -> float:
-        return float(abs(np.log(max(rows, 1) * width / (max(columns, 1) * height))))
+        return abs(math.log(rows * width / (columns * height)))
 
     return 1 if distortion(*maps.shape[2:]) <= distortion(*maps.shape[1:3]) else 3
+
+
+def _channels_last(maps: Array, axis: int | None) -> Array:
+    return maps[..., None] if axis is None else np.moveaxis(maps, axis, -1)
+
+
+def _mask(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    if probed.ndim not in (3, 4):
+        return None
+    axis = _channel_axis(probed, probe.size)
+    maps = _channels_last(probed, axis)
+    _, height, width, classes = maps.shape
+    are_probabilities = are_shares(maps)
+    holds_indices = classes == 1 and not (maps % 1).any() and not are_probabilities
+
+    def answer(values: Array) -> Mask:
+        scores = _channels_last(values, axis)[0]
+        if classes > 1:
+            found = scores.argmax(axis=2)
+        elif holds_indices:
+            found = scores[..., 0].round()
+        else:
+            found = scores[..., 0] > (0.5 if are_probabilities else 0)
+        return Mask(found.astype(np.int32), probe.size)
+
+    is_named = axis is not None and _MASK_WORDS.search(name)
+    if probed.dtype.kind != "f":
+        looks_like_a_mask = classes == 1
+    elif are_probabilities:
+        looks_like_a_mask = _is_decided(maps, axis=3)
+    else:  # a few channels of large numbers may be a flow or a picture, and one a depth
+        has_both_signs = maps.min() < 0 < maps.max()
+        looks_like_a_mask = (classes > 4 or is_named) and has_both_signs and _is_decided(maps, 3)
+    lies_on_the_input = (width, height) == probe.size or is_named
+    is_certain = probe.stated_task == "semantic" or (looks_like_a_mask and lies_on_the_input)
+    return _Reader(
+        answer, certainty(is_certain), axis or 0, None if holds_indices else max(classes, 2)
+    )
+
+
+def _depth(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    axis = _channel_axis(probed, probe.size)
+    if probed.ndim not in (3, 4) or _channels_last(probed, axis).shape[3] != 1:
+        return None
+
+    def answer(values: Array) -> Depth:
+        return Depth(_channels_last(values, axis)[0, ..., 0].astype(np.float32))
+
+    return _Reader(answer, certainty(probe.stated_task == "depth"), axis or 0)
+
+
+def _picture(probe: Probe, name: str, probed: Array) -> _Reader | None:
+    axis = _channel_axis(probed, probe.size)
+    if probed.ndim not in (3, 4) or _channels_last(probed, axis).shape[3] > 4:
+        return None
+    darkest, brightest = np.percentile(probed, [2, 98])
+    black, white = (0, 255) if brightest > 4 else (-1, 1) if darkest < -0.3 else (0, 1)
+
+    def answer(values: Array) -> Picture:
+        pixels = _channels_last(values, axis)[0].astype(np.float32)
+        return Picture(((pixels - black) / (white - black)).clip(0, 1))
+
+    note = f"The pictures are read with {black} for black and {white} for white."
+    return _Reader(answer, "possible", axis or 0, note=note)
 
 
 class Task(NamedTuple):
     about: str
     outputs: str
     decoder_for: Callable[[Probe], Decoder | None]
-    kind: Kind | None = None  # of a model's only output, where its shape alone could mislead
 
 
-# Where several are certain, the first counts.
-TASKS = {
-    "embedding": Task("a feature vector", "1xD", _embedding, "embedding"),
-    "classes": Task("class scores", "1xC logits or probabilities", _class_scores, "class scores"),
+_EXTRAS = "Mask coefficients, keypoints or an angle may follow"
+# Where several are as sure, the first counts.
+TASKS: Mapping[str, Task] = {
+    "embedding": Task("a feature vector", "1xD", _each_output(_embedding)),
+    "classes": Task(
+        "class scores",
+        "1xC logits or probabilities, or one sigmoid for two classes",
+        _each_output(_class_scores),
+    ),
+    "tags": Task("tags", "1xC, with a logit or a sigmoid for each tag", _each_output(_tags)),
+    "yolov10": Task(
+        "boxes of YOLOv10, YOLO26, DeepStream-Yolo and exports with NMS",
+        f"1xNx6: corners, a score from 0 to 1, and a class. {_EXTRAS}",
+        yolo.yolov10,
+    ),
     "yolov8": Task(
         "boxes of YOLOv8, 9, 11 and 12",
-        "1x(4+C)xN, with any masks, keypoints or angle after the scores",
-        detectors.yolov8,
+        f"1x(4+C)xN, or 1x4xN and 1xCxN, with scores from 0 to 1. {_EXTRAS}",
+        yolo.yolov8,
+    ),
+    "yolov5": Task(
+        "boxes of YOLOv5, 6 and 7",
+        "1xNx(5+C), with objectness and scores from 0 to 1",
+        yolo.yolov5,
+    ),
+    "yolox": Task(
+        "boxes of YOLOX",
+        "1xNx(5+C), or its maps for each stride, with offsets, log sizes and scores from 0 to 1",
+        yolo.yolox,
     ),
     "yolov8-heads": Task(
         "boxes of YOLOv8 and its kin, cut at the head's maps for RKNN or Hailo",
         "for each stride, 64 channels of box distributions and C of class scores",
-        detectors.yolov8_heads,
+        yolo.yolov8_heads,
     ),
-    "yolov5": Task("boxes of YOLOv5, 6 and 7", "1xNx(5+C), with objectness", detectors.yolov5),
-    "yolox": Task("boxes of YOLOX", "1xNx(5+C), with offsets and log sizes", detectors.yolox),
-    "yolov10": Task(
-        "boxes of YOLOv10, YOLO26 and exports with NMS",
-        "1xNx6: corners, score and class",
-        detectors.yolov10,
+    "fastestdet": Task("boxes of FastestDet", "one 1x(5+C)xHxW map", yolo.fastestdet),
+    "ssd": Task(
+        "boxes of TFLite's SSD and EfficientDet",
+        "1xNx4 boxes (top, left, bottom, right, as shares), 1xN classes, 1xN scores and a count",
+        detectors.ssd,
     ),
     "detr": Task(
         "boxes of DETR",
@@ -184,13 +307,16 @@ TASKS = {
         detectors.detr,
     ),
     "rt-detr": Task(
-        "boxes of RT-DETR and its kin",
+        "boxes of RT-DETR, RF-DETR and Qualcomm AI Hub's YOLOs",
         "1xNxC sigmoid scores and 1xNx4 boxes, apart or joined, or labels, boxes and scores",
         detectors.rt_detr,
     ),
-    "fastestdet": Task("boxes of FastestDet", "one 1x(5+C)xHxW map", detectors.fastestdet),
-    "ctc": Task("a line of text", "1xTxC, with the blank first or last", _ctc, "other"),
-    "mask": Task("segmentation", "1xCxHxW or 1xHxWxC scores, or one map", _mask),
+    "mask": Task("segmentation", "1xCxHxW or 1xHxWxC scores, or one map", _each_output(_mask)),
+    "ctc": Task("a line of text", "1xTxC, with the blank first or last", _each_output(_ctc)),
+    "depth": Task("depth or disparity", "1x1xHxW or 1xHxW", _each_output(_depth)),
+    "picture": Task(
+        "an enlarged or restored picture", "1xCxHxW or 1xHxWxC", _each_output(_picture)
+    ),
 }
 
 
@@ -202,16 +328,20 @@ def check_task(task: str | None, decode: object) -> None:
 
 
 def recognised(probe: Probe) -> tuple[str, Decoder] | None:
-    """The task about which the outputs leave no doubt."""
+    """The first task that is certain, or else the first that is likely."""
+    likely = None
     for name, task in TASKS.items():
-        if (decoder := task.decoder_for(probe)) and decoder.is_certain:
+        decoder = task.decoder_for(probe)
+        if decoder and decoder.certainty == "certain":
             return name, decoder
-    return None
+        if decoder and decoder.certainty == "likely":
+            likely = likely or (name, decoder)
+    return likely
 
 
 def stated(task: str, probe: Probe, model: str) -> Decoder:
     if decoder := TASKS[task].decoder_for(probe):
-        return decoder
+        return decoder._replace(certainty="certain")
     message = f"gives {shapes_of(probe)}, but --task {task} expects {TASKS[task].outputs}"
     raise UsageError(message, "See `calibprep tasks`, or give --decode FILE.py:FUNCTION.", model)
 

@@ -1,100 +1,245 @@
-"""Whether an INT8 model is sound. docs/measurements.md has the evidence for the limits."""
+"""Whether an INT8 model is sound. Every witness may object, and the worst objection decides."""
 
 import math
-import os
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, NamedTuple, get_args
 
+from calibprep.evaluation.agreement import Agreement
+from calibprep.evaluation.answers.boxes import Boxes
+from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.signal import OutputFigures, worst_db
-from calibprep.problems import Problem, StrPath, warning
+from calibprep.evaluation.signal import Signal, worst_db
+from calibprep.problems import Problem, error
+from calibprep.problems.wording import counted, percent, some
 
 Verdict = Literal["sound", "cannot tell", "doubtful", "broken"]
+BEST_FIRST: tuple[Verdict, ...] = get_args(Verdict)
 
 MEANINGS: dict[Verdict, str] = {
     "sound": "INT8 has kept the float model's accuracy.",
+    "cannot tell": "There is too little evidence.",
     "doubtful": "INT8 may have lost accuracy.",
     "broken": "INT8 has lost too much. Do not ship it.",
-    "cannot tell": "There is no evidence either way.",
 }
+OWN_SCORE = "--metric"  # its key among the scores
 
-NOISY_BELOW_DB = 10.0  # of column SNR
-_NEGLIGIBLE_DB = 30.0  # of column SNR
-_NEGLIGIBLE_SQNR_DB = 60.0  # for an output with too few values to have a column SNR
-_LEAST_LABELLED = 20  # samples, before their labels can decide
-_SMALL_LOSS, _LARGE_LOSS = 1.0, 2.0  # points
-
-
-class Limits(NamedTuple):
-    """For one kind of answer. `agreement.Tally` explains harm and drift."""
-
-    sound: float  # the most harm of a sound model
-    broken: float  # the most harm of one that is not broken
-    most_drift: float = math.inf
-    most_missed: float = 1.0
-    least_db: float = -math.inf  # of column SNR
-    least_answered: int = 8  # samples, before their answers can clear a model
+_LEAST_SQNR_DB = 7.0  # of an output that is read. Halving all its values gives 6 dB.
+_MOST_GAIN, _LEAST_CHANGE_OF_UNITS = 1.4, 16
+_LEAST_LABELLED = 20  # samples, before their labels count
 
 
 class Evidence(NamedTuple):
-    """What the decoded answers show."""
+    """`agreements` and `scores` go by the answers' keys."""
 
-    harm: float
-    harm_error: float
-    drift: float
-    missed: float  # a share of the float model's answers
-    loses_a_class: bool  # which a mean over all answers can hide
-    answered: int  # the samples in which either model finds something
-    samples: int
-    limits: Limits
+    signal: Signal
+    unjudged: Collection[str]
+    agreements: Mapping[str, Agreement]
+    scores: Mapping[str, Labelled]
+    names: ClassNames
 
 
-def is_negligible(outputs: Mapping[str, OutputFigures]) -> bool:
+class Objection(NamedTuple):
+    verdict: Verdict
+    reason: str
+    mean_of: str | None = None  # if it only doubts an answer's mean, which a score can measure
+    suggests_a_large_loss: bool = False
+
+
+class Decision(NamedTuple):
+    """
+    reasons: why the verdict is no better.
+    gate: the errors under --max-loss.
+    is_large_loss_likely: whether a loss of two points is.
+    is_near_a_limit: whether more samples may well change the verdict.
+    """
+
+    verdict: Verdict
+    reasons: list[str]
+    gate: list[Problem]
+    is_large_loss_likely: bool
+    is_near_a_limit: bool
+
+
+def decide(evidence: Evidence, max_loss: float | None, candidate: str) -> Decision:
+    scores = {key: s for key, s in evidence.scores.items() if s.samples >= _LEAST_LABELLED}
+    objections = list(_of_the_outputs(evidence))
+    for key, agreement in evidence.agreements.items():
+        objections += _of_an_answer(key, agreement, evidence)
+    for key, score in scores.items():
+        objections += _of_a_score(key, score, max_loss)
+    if not evidence.agreements and not evidence.unjudged and not _is_negligible(evidence.signal):
+        reason = "The outputs are not decoded, and no score shows for sure that little is lost."
+        objections.append(Objection("cannot tell", reason, OWN_SCORE))
+    settled = {key for key, score in scores.items() if _is_surely_small(score, max_loss)}
+    objections = [each for each in objections if each.mean_of not in settled]
+    verdict = BEST_FIRST[max((BEST_FIRST.index(each.verdict) for each in objections), default=0)]
+    unmeasured = [each for each in objections if each.mean_of not in scores]
+    is_near = any(
+        _is_near_a_limit(evidence.agreements[k]) for k in evidence.agreements.keys() - settled
+    )
+    return Decision(
+        verdict,
+        [each.reason for each in objections if each.verdict == verdict],
+        [] if max_loss is None else list(_gate(evidence.scores, unmeasured, max_loss, candidate)),
+        any(each.suggests_a_large_loss for each in objections),
+        verdict != "broken"
+        and (is_near or any(_may_be_chance(s, max_loss) for s in scores.values())),
+    )
+
+
+def _of_the_outputs(evidence: Evidence) -> Iterator[Objection]:
+    signal = evidence.signal
+    if signal.spoilt_samples:
+        samples = counted(signal.spoilt_samples, "sample")
+        yield Objection(
+            "broken", f"INT8 gives NaN or infinity for {samples}, where float does not."
+        )
+    if signal.reference_has_nan:
+        yield Objection("cannot tell", "The float model itself gives NaN.")
+    if stuck := [repr(name) for name, output in signal.outputs.items() if output.is_stuck]:
+        yield Objection(
+            "broken", f"INT8 gives the same {some(stuck)} for every sample, unlike float."
+        )
+    if unrelated := [repr(name) for name, output in signal.outputs.items() if output.is_unrelated]:
+        yield Objection("broken", f"INT8's {some(unrelated)} has lost all relation to float's.")
+    if evidence.unjudged:
+        names = some(list(map(repr, evidence.unjudged)))
+        reason = f"No answer reads all of {names}, and the error there is too large to ignore."
+        yield Objection("cannot tell", reason)
+    for name, output in signal.outputs.items():
+        # A far larger factor lies between pixels and shares of the input, which we read alike.
+        if (gain := output.gain) and _MOST_GAIN < max(gain, 1 / gain) < _LEAST_CHANGE_OF_UNITS:
+            yield Objection("doubtful", f"INT8's {name!r} is {gain:.2f} times float's.")
+    # Most of a detector's values are those of the background, where noise is harmless.
+    if not any(isinstance(each.kind, Boxes) for each in evidence.agreements.values()):
+        for name, figures in signal.figures().items():
+            sqnr = math.inf if figures.sqnr_db is None else figures.sqnr_db
+            if sqnr < _LEAST_SQNR_DB and name not in evidence.unjudged:
+                reason = f"INT8's {name!r} is far from float's, with an SQNR of {sqnr:.1f} dB."
+                key = name if name in evidence.agreements else next(iter(evidence.agreements), None)
+                yield Objection("doubtful", reason, key or OWN_SCORE)
+
+
+def _is_negligible(signal: Signal) -> bool:
     """Whether the error is too small to matter, whatever the outputs mean."""
-
-    def is_clean(figures: OutputFigures) -> bool:
-        if figures.column_snr_db is not None:
-            return figures.column_snr_db >= _NEGLIGIBLE_DB
-        return figures.sqnr_db is not None and figures.sqnr_db >= _NEGLIGIBLE_SQNR_DB
-
-    return all(map(is_clean, outputs.values()))
+    has_figures = any(figures.sqnr_db is not None for figures in signal.figures().values())
+    return has_figures and all(output.is_clean(slice(None)) for output in signal.outputs.values())
 
 
-def by_answers(evidence: Evidence | None, outputs: Mapping[str, OutputFigures]) -> Verdict:
-    # A stray answer or two among many empty samples say nothing.
-    if evidence and evidence.answered >= min(evidence.limits.least_answered, evidence.samples / 2):
-        harm, limits = evidence.harm, evidence.limits
-        is_surely_harmed = evidence.answered > 1 and harm - 2 * evidence.harm_error > limits.sound
-        if harm > limits.broken and is_surely_harmed:
-            return "broken"
-        if harm > limits.sound or evidence.missed > limits.most_missed or evidence.loses_a_class:
-            return "doubtful"
-        if evidence.answered >= limits.least_answered:
-            noise_db = worst_db(outputs)
-            is_noisy = noise_db is not None and noise_db < limits.least_db
-            return "doubtful" if is_noisy or evidence.drift > limits.most_drift else "sound"
-    return "sound" if is_negligible(outputs) else "cannot tell"
+def _of_an_answer(key: str, agreement: Agreement, evidence: Evidence) -> Iterator[Objection]:
+    total, limits, noun = agreement.total, agreement.kind.limits, agreement.kind.noun
+    if agreement.answered < limits.least_answered and not _is_negligible(evidence.signal):
+        reason = f"The {noun} are too few or too alike. Check the recipe, or vary the samples."
+        yield Objection("cannot tell", reason)
+    if agreement.answered < min(limits.least_answered, agreement.samples / 2):
+        return  # a stray answer or two among many empty samples say nothing
+
+    harm = agreement.mean(total.harm)
+    is_surely_harmed = agreement.answered > 1 and harm - 2 * agreement.harm_error > limits.sound
+    if harm > limits.broken and is_surely_harmed:
+        yield Objection("broken", f"Its {noun} are far from float's.")
+    elif total.missed > limits.most_missed * total.found:
+        missed = f"{percent(total.missed, total.found)} of float's {noun}"
+        reason = f"It loses {missed}, and a sound model at most {percent(limits.most_missed)}."
+        yield Objection("doubtful", reason, key, suggests_a_large_loss=True)
+    elif harm > limits.sound or agreement.mean(total.drift) > limits.most_drift:
+        yield Objection(
+            "doubtful", f"Its {noun} are further from float's than a sound model's.", key
+        )
+    elif (noise := worst_db(evidence.signal.figures())) is not None and noise < limits.least_db:
+        yield Objection("doubtful", f"Its {noun} have a column SNR of only {noise:.1f} dB.")
+
+    for kind, (kept, count) in total.by_class.items():
+        if lost := _loss_of_a_class(kept, count):
+            yield Objection(lost, f"It loses {agreement.class_phrase(kind, evidence.names)}.")
+    lower, higher = sorted([total.float_level, total.int8_level])
+    if total.float_level > 0 and higher > limits.most_fading * lower:
+        level = percent(max(0, total.int8_level), total.float_level)
+        yield Objection("doubtful", f"The values behind its {noun} are {level} of float's.")
+    if (unscored := agreement.mean(total.unscored)) > limits.most_unscored:
+        yield Objection("doubtful", agreement.kind.unscored_phrase.format(percent(unscored)))
 
 
-def with_labels(verdict: Verdict, labelled: Labelled) -> Verdict:
-    """The labels overrule the answers where their interval is narrow enough."""
-    if labelled.samples < _LEAST_LABELLED:
-        return verdict
-    least, most = labelled.interval
-    if least > _LARGE_LOSS:
+def _loss_of_a_class(kept: float, count: float) -> Verdict | None:
+    """A mean over all answers can hide it."""
+    if count >= 10 and kept <= count / 10:
         return "broken"
-    if labelled.loss <= _SMALL_LOSS and most <= _LARGE_LOSS:
-        return "sound"
-    if labelled.loss > _SMALL_LOSS and least > 0 and verdict != "broken":
-        return "doubtful"
-    return verdict
+    is_lost = (count >= 6 and kept < count / 2) or (count >= 3 and kept <= count / 10)
+    return "doubtful" if is_lost else None
 
 
-def verdict_problems(verdict: Verdict, file: StrPath, remedy: str) -> list[Problem]:
-    if verdict == "broken":
-        message = "is BROKEN: its answers are far from the float model's"
-        return [warning("int8-broken", os.fspath(file), message, remedy)]
-    if verdict == "doubtful":
-        message = "is doubtful: it may have lost some accuracy"
-        return [warning("int8-doubtful", os.fspath(file), message, remedy)]
-    return []
+def _is_near_a_limit(agreement: Agreement) -> bool:
+    total, limits = agreement.total, agreement.kind.limits
+    if agreement.answered < limits.least_answered:
+        return True
+    # Half a miss is added, as a few answers without any do not prove that there is none.
+    missed = (total.missed + 0.5) / (total.found + 1)
+    missed_error = math.sqrt(missed * (1 - missed) / (total.found + 1))
+    may_miss = limits.most_missed < 1 and abs(missed - limits.most_missed) < 2 * missed_error
+    return may_miss or abs(agreement.mean(total.harm) - limits.sound) < 2 * agreement.harm_error
+
+
+def _allowance(score: Labelled, max_loss: float | None) -> tuple[float, float]:
+    """The loss that is allowed, and the one that is clearly too large: a point more.
+
+    For the user's own metric, a point is a hundredth of the float model's score.
+    """
+    point = 1.0 if score.in_points else abs(score.float) / 100
+    allowed = point if max_loss is None else max_loss
+    return allowed, allowed + point
+
+
+def _is_over(score: Labelled, limit: float) -> bool:
+    return round(score.loss, 9) > limit
+
+
+def _is_surely_small(score: Labelled, max_loss: float | None) -> bool:
+    allowed, too_large = _allowance(score, max_loss)
+    return not _is_over(score, allowed) and score.interval[1] <= too_large
+
+
+def _may_be_chance(score: Labelled, max_loss: float | None) -> bool:
+    allowed, _ = _allowance(score, max_loss)
+    return _is_over(score, allowed) and score.interval[0] < allowed
+
+
+def _of_a_score(key: str, score: Labelled, max_loss: float | None) -> Iterator[Objection]:
+    allowed, too_large = _allowance(score, max_loss)
+    least, most = score.interval
+    loses = f"It loses {_amount(score)}"
+    if least > too_large:
+        yield Objection("broken", f"{loses}, and surely over {too_large:.3g}.", key)
+    elif _is_over(score, too_large) or (
+        _is_over(score, allowed) and (least > 0 or max_loss is not None)
+    ):
+        yield Objection(
+            "doubtful", f"{loses}, and may lose up to {most:.3g}.", key, _is_over(score, too_large)
+        )
+    if most < allowed - too_large:
+        reason = f"No quantizer surely gains so much {score.metric}."
+        yield Objection("doubtful", f"{reason} The labels may be wrong, or the models swapped.")
+
+
+def _amount(score: Labelled) -> str:
+    return f"{score.loss:.3g} {'points ' if score.in_points else ''}of {score.metric}"
+
+
+def _gate(
+    scores: Mapping[str, Labelled], unmeasured: list[Objection], max_loss: float, candidate: str
+) -> Iterator[Problem]:
+    """A gate that cannot measure must not pass."""
+    for score in scores.values():
+        if _is_over(score, max_loss):
+            message = f"loses {_amount(score)}, and --max-loss allows {max_loss:g}"
+            yield error("loss-too-large", candidate, message)
+    samples = min((score.samples for score in scores.values()), default=0)
+    if samples < _LEAST_LABELLED:
+        message = (
+            f"cannot be held to --max-loss, which needs {_LEAST_LABELLED} samples with labels that "
+            f"score the model's answers, and has {samples or 'none'}"
+        )
+        yield error("loss-unmeasured", candidate, message, "Give more labelled photos.")
+    elif unmeasured:
+        worst = max(unmeasured, key=lambda each: BEST_FIRST.index(each.verdict))
+        message = "fails --max-loss on evidence that the labelled scores cannot overrule"
+        yield error("loss-unmeasured", candidate, message, worst.reason)

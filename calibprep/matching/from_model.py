@@ -5,17 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from calibprep.evaluation import consistency
-from calibprep.evaluation.answers import Answer, Boxes, names_in
-from calibprep.evaluation.batches import Origin
-from calibprep.evaluation.consistency import SHARE_OF_TOO_NARROW, Trial, is_wide, with_values
+from calibprep.evaluation.answers.answer import Answers, Marks
+from calibprep.evaluation.consistency import SHARE_OF_TOO_NARROW, Rehearsal, is_wide, with_values
 from calibprep.evaluation.data import open_photos
 from calibprep.evaluation.interpretation import Interpretation, interpretation_of
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.scoring import Scoring
+from calibprep.evaluation.options import Judging
+from calibprep.evaluation.scoring import Scoring, marks_of
 from calibprep.models.model import Model, load_model
 from calibprep.problems import Problem, StrPath, UsageError, warning, whole_number
 from calibprep.recipes.fields import PartialRecipe
-from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import Values, pixel_values
 from calibprep.runtimes import open_runner
@@ -68,15 +67,15 @@ def rank_recipes(
     """`size` is for a model that leaves its own open, and `count` the most photos to use."""
     count = DEFAULT_COUNT if count is None else whole_number("--count", count, 2, MOST_COUNT)
     search = _Search(load_model(model), source, size, count, progress, choice)
-    search.interpret(task, decode)
+    search.interpret(Judging(task=task, decode=decode, classes=classes))
     metric = None
     if labelled := search.by_labels():
         metric, candidates = labelled
     else:
         candidates = search.by_consistency()
-    batches = search.trial(search.start).batches
+    batches = search.rehearsal(search.start).batches
     ranking = Ranking(
-        "nothing", candidates, search.meaning.task, batches.samples, metric, batches.problems
+        "nothing", candidates, search.interpretation.task, batches.samples, metric, batches.problems
     )
     if settled := search.settled:
         score = next((each.score for each in candidates if each.recipe == settled), None)
@@ -94,7 +93,7 @@ def rank_recipes(
 
 
 class _Search:
-    meaning: Interpretation
+    interpretation: Interpretation
 
     def __init__(
         self,
@@ -108,8 +107,8 @@ class _Search:
         self._choice = choice
         self._model, self._source, self._count, self._progress = model, source, count, progress
         self._runner = open_runner(model)
-        self._trials: dict[Recipe, Trial] = {}  # by a recipe that stands for the canvas
-        self.has_evidence = False
+        self._rehearsals: dict[Recipe, Rehearsal] = {}  # by a recipe that stands for the canvas
+        self.has_evidence = self._do_labels_fit = False
         fields = PartialRecipe(width=size[0], height=size[1]) if size else PartialRecipe()
         if implied := implied_request(model):
             request = implied._replace(fields=implied.fields | fields)
@@ -121,35 +120,31 @@ class _Search:
         self.settled = self.start if implied else None
         self._values = list(_usual_values(self.start))
 
-    def trial(self, recipe: Recipe) -> Trial:
+    def rehearsal(self, recipe: Recipe) -> Rehearsal:
         canvas = with_values(recipe, self._values[0])
-        if canvas not in self._trials:
+        if canvas not in self._rehearsals:
             batches = open_photos(self._model, self._source, canvas, self._count, **self._choice)
-            self._trials[canvas] = Trial(batches, self._runner)
-        return self._trials[canvas]
+            self._rehearsals[canvas] = Rehearsal(batches, self._runner)
+        return self._rehearsals[canvas]
 
-    def interpret(self, task: str | None, decode: Any) -> None:
+    def interpret(self, judging: Judging) -> None:
         """Settle how outputs are read, and with that the usual fit of such a model."""
-        trial = self.trial(self.start)
-        numbers = range(min(_PROBED_BATCHES, len(trial.batches)))
-        probed = [trial.outputs(values, number) for values in self._values for number in numbers]
-        self.meaning = interpretation_of(
-            self._model,
-            trial.batches,
-            trial.batches[0].feed,
-            probed,
-            task,
-            decode,
-            _LEAST_BOX_SCORE,
+        rehearsal = self.rehearsal(self.start)
+        numbers = range(min(_PROBED_BATCHES, len(rehearsal.batches)))
+        probed = [
+            rehearsal.outputs(values, number) for values in self._values for number in numbers
+        ]
+        self.interpretation = interpretation_of(
+            self._model, rehearsal.batches, probed, judging, _LEAST_BOX_SCORE
         )
-        if self.meaning.task and not self.settled:
-            usual_fit = "letterbox" if isinstance(self._first_answer(), Boxes) else "crop"
+        if self.interpretation.task and not self.settled:
+            usual_fit = "letterbox" if "boxes" in self._first_answers() else "crop"
             is_square = self.start.width == self.start.height  # unlike a line of text or a person
             self.start = replace(self.start, **_FITS[usual_fit if is_square else "stretch"])
 
     def by_labels(self) -> tuple[str, list[Candidate]] | None:
         """The metric and the candidates, if the source has labels that the model can earn."""
-        if not self.meaning.task or self.trial(self.start).batches.truth is None:
+        if not self.interpretation.task or self.rehearsal(self.start).batches.truth is None:
             return None
         scores = self._scores([with_values(self.start, values) for values in self._values])
         if not scores:
@@ -158,7 +153,7 @@ class _Search:
         least = _HOPELESS_SHARE * scores[leader].float
         hopeful = [recipe for recipe, labelled in scores.items() if labelled.float >= least]
         scores |= self._scores([replace(leader, **fit) for fit in _FITS.values()])
-        if not any(each.is_meaningful for each in scores.values()):
+        if not self._do_labels_fit:
             return None
         # A wrong fit can blur the order of the values, so they meet again under the best one.
         best_fit = _FITS[_best_first(scores)[0].fit]
@@ -173,11 +168,11 @@ class _Search:
 
     def by_consistency(self) -> list[Candidate]:
         """Empty if the model's answers are of a kind that it says nothing about."""
-        if not self.meaning.task or not consistency.has_classes(self._first_answer()):
+        if not self.interpretation.task or not consistency.has_classes(self._first_answers()):
             return []
-        trial, views = self.trial(self.start), {}
+        rehearsal, views = self.rehearsal(self.start), {}
         for values in self._counted(self._values):
-            views[values] = trial.views(self.meaning, values, self._count)
+            views[values] = rehearsal.views(self.interpretation, values, self._count)
         first = max(views, key=lambda values: views[values].consistency)
         best = views[first]
         # A model that is made for 0..255 sees only black in narrow values.
@@ -186,7 +181,7 @@ class _Search:
             is_wide(first) and max(narrow, default=0) > SHARE_OF_TOO_NARROW * best.consistency
         )
         self.has_evidence = (
-            trial.shows_many_scenes(self._count) and best.is_evidence and not is_nonsense
+            rehearsal.shows_many_scenes(self._count) and best.is_evidence and not is_nonsense
         )
         candidates = [
             Candidate(
@@ -199,15 +194,15 @@ class _Search:
         return sorted(candidates, key=lambda each: each.score or 0, reverse=True)
 
     def refusal(self) -> UsageError:
-        if self.meaning.problems:
-            unknown = self.meaning.problems[0]
+        if self.interpretation.task is None:
+            unknown = self.interpretation.request
             return UsageError(unknown.message, unknown.hint, self._model.path)
         message = "gives neither classes nor boxes, so photos without labels cannot show its recipe"
         hint = "Save one tensor from your inference code, and run `calibprep match PHOTO TENSOR`."
         return UsageError(message, hint, self._model.path)
 
-    def _first_answer(self) -> Answer:
-        return self.trial(self.start).answers(self.meaning, self._values[0], 1)[0]
+    def _first_answers(self) -> Answers:
+        return self.rehearsal(self.start).answers(self.interpretation, self._values[0], 1)[0]
 
     def _scores(self, recipes: list[Recipe]) -> dict[Recipe, Labelled]:
         scored = ((recipe, self._paired(recipe, recipe)) for recipe in self._counted(recipes))
@@ -215,25 +210,26 @@ class _Search:
 
     def _paired(self, first: Recipe, second: Recipe) -> Labelled | None:
         """Both recipes' scores, and how sure their difference is."""
-        batches, names = self.trial(first).batches, names_in(self._model.metadata)
+        batches, reading = self.rehearsal(first).batches, self.interpretation
         assert batches.truth
-        scoring = Scoring(batches.truth, names, self.meaning.classes, batches.name)
-        seconds = dict(self._answers_in_photos(second))
-        for origin, answer in self._answers_in_photos(first):
-            if origin in seconds:
-                scoring.add(origin, answer, seconds[origin])
-        return scoring.score()
+        scoring = Scoring(batches.truth, reading.names, reading.classes, batches.name)
+        seconds = self._marks(second)
+        for place, marks in self._marks(first).items():
+            scoring.add(marks, seconds.get(place, {}))
+        # Another order of the classes could make up for a wrong order of the channels.
+        scores = scoring.scores(self._first_answers(), may_reorder=False)
+        self._do_labels_fit |= bool(scores.by_answer)
+        return next(iter((scores.by_answer | scores.unfit).values()), None)
 
-    def _answers_in_photos(self, recipe: Recipe) -> Iterator[tuple[Origin, Answer]]:
-        """With boxes in the photo's own pixels, so that those of two fits can be paired."""
-        trial = self.trial(recipe)
-        answers = trial.answers(self.meaning, values_of(recipe), trial.batches.samples)
-        for origin, answer in zip(trial.batches.origins, answers, strict=True):
-            assert origin.size
-            if isinstance(answer, Boxes):
-                answer = answer._replace(rows=answer.rows.copy())
-                answer.rows[:, :4] = origin.to_photo(answer.rows[:, :4])
-            yield replace(origin, placement=Placement(0, 0, *origin.size, *origin.size)), answer
+    def _marks(self, recipe: Recipe) -> dict[str, dict[str, Marks]]:
+        """By the photo's name. Only the first answer is scored, as a box's mask says no more."""
+        rehearsal = self.rehearsal(recipe)
+        batches = rehearsal.batches
+        answers = rehearsal.answers(self.interpretation, values_of(recipe), batches.samples)
+        return {
+            origin.source: marks_of(dict(list(found.items())[:1]), batches.truth, origin)
+            for origin, found in zip(batches.origins, answers, strict=True)
+        }
 
     def _counted(self, steps: list[Any]) -> Iterator[Any]:
         for done, step in enumerate(steps, 1):

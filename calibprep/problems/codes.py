@@ -161,11 +161,12 @@ TOPICS = {
         "unlabelled": "Some samples of a set were not found among the photos of `--labels`, so they are not scored.",
         "labels-differ": "A photo of `--labels` has a sample's name, but not the bytes that the set was built from.",
         "labels-unused": "There are labels, but they cannot score this model's answers.",
-        "float-scores-low": "The float model itself scores near nothing, so the recipe or the classes do not fit.",
+        "float-scores-low": "The float model itself scores little better than chance, so the recipe or the classes do not fit.",
         "loss-too-large": "More points are lost than `--max-loss` allows.",
     },
     "Quantizing": {
         "quantize-failed": "ONNX Runtime could not run the model.",
+        "loss-unmeasured": "`--max-loss` fails, as too few samples are scored, or there is damage that the scores cannot see.",
         "int8-broken": "In INT8, the model's answers are far from the float model's.",
         "int8-doubtful": "In INT8, the model may have lost accuracy.",
         "inner-layers": "Layers inside an If or Loop node stay in float, and are not counted.",

@@ -1,11 +1,11 @@
 """Searches for the few layers that are better left in float."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 from calibprep.evaluation.judge import Judge, Judgement
-from calibprep.evaluation.verdict import Verdict
 from calibprep.models.graph import Node
 from calibprep.problems import UsageError, whole_number
 from calibprep.problems.wording import percent
@@ -16,51 +16,73 @@ from calibprep.system.linux import release_freed_memory
 _COUNT_WHEN_BLIND = 4  # for a model whose outputs cannot be compared
 _WORTHWHILE_DB = 1.0
 _GOOD_ENOUGH_DB = 28.0  # for a sound model: its answers drift by 4%
-_SIZES_WHEN_DOUBTFUL = 2  # that are tried beyond the search's own choice
+_STEPS_WHEN_DOUBTFUL = 2  # that are tried beyond the search's own choice
+# The shares of the layers that are tried in float. Their number is the same for every model.
+_STEPS = (0.02, 0.045, 0.09, 0.18, 0.27, 0.36, 0.53, 0.71, 1.0)
 
 
-class Effort(NamedTuple):
-    """What may be spent to improve a model."""
+class Grade(IntEnum):
+    """How much reason there is to search on."""
 
-    most_share: float  # of the multiply-adds, and of the layers
-    is_persistent: bool  # whether the search goes on after a step that gains nothing
+    GOOD = 0
+    UNKNOWN = 1
+    DOUBTFUL = 2
+    TOO_LOSSY = 3  # a loss of two points is likely, or --max-loss is not met
+    BROKEN = 4
 
-
-_EFFORTS: dict[Verdict, Effort] = {  # from the best verdict to the worst
-    "sound": Effort(0.2, is_persistent=False),
-    "cannot tell": Effort(1 / 3, is_persistent=False),
-    "doubtful": Effort(0.6, is_persistent=True),
-    "broken": Effort(1.0, is_persistent=True),
-}
+    @property
+    def most_share(self) -> float:
+        """Of the multiply-adds, and of the layers, that may stay in float to improve it."""
+        return (0.2, 1 / 3, 0.6, 1.0, 1.0)[self]
 
 
 class Trial(NamedTuple):
     quantizer: Quantizer
     layers: list[str]  # in float
     judgement: Judgement
+    has_a_gate: bool  # whether it was held to --max-loss
 
     @property
     def score(self) -> float:
         return -math.inf if self.judgement.score is None else self.judgement.score
 
     @property
-    def verdict(self) -> Verdict:
-        """Much noise is reason enough to go on, where the answers cannot be seen."""
-        return "doubtful" if self.judgement.is_noisy else self.judgement.verdict
+    def grade(self) -> Grade:
+        verdict = self.judgement.findings.verdict
+        codes = {problem.code for problem in self.judgement.findings.problems}
+        if verdict == "broken":
+            return Grade.BROKEN
+        if "loss-too-large" in codes:
+            return Grade.TOO_LOSSY
+        if self.has_a_gate and "loss-unmeasured" not in codes:
+            return Grade.GOOD
+        if self.judgement.is_large_loss_likely:
+            return Grade.TOO_LOSSY
+        # Much noise is reason enough to go on, where the answers cannot be seen.
+        if verdict == "doubtful" or "int8-noisy" in codes:
+            return Grade.DOUBTFUL
+        return Grade.GOOD if verdict == "sound" else Grade.UNKNOWN
 
     @property
     def is_bad(self) -> bool:
-        return self.judgement.verdict in ("doubtful", "broken")
+        return self.grade >= Grade.DOUBTFUL and self.judgement.findings.verdict != "cannot tell"
 
-    def has_better_verdict(self, other: "Trial") -> bool:
-        return list(_EFFORTS).index(self.verdict) < list(_EFFORTS).index(other.verdict)
+    @property
+    def is_good_enough(self) -> bool:
+        """Under --max-loss, the user has said what is enough."""
+        return self.grade == Grade.GOOD and (self.has_a_gate or self.score >= _GOOD_ENOUGH_DB)
 
 
 class Trials:
-    """Judges each choice of float layers once, on one judge's samples."""
+    """Judges each choice of float layers once.
 
-    def __init__(self, quantizer: Quantizer, judge: Judge, name: str, labelled: bool) -> None:
-        self.quantizer, self._judge, self._name, self._labelled = quantizer, judge, name, labelled
+    While a verdict is near a limit, the next of the `larger` judges takes over, with more samples.
+    """
+
+    def __init__(
+        self, quantizer: Quantizer, judge: Judge, name: str, larger: Iterable[Judge] = ()
+    ) -> None:
+        self.quantizer, self.judge, self._name, self._larger = quantizer, judge, name, iter(larger)
         self._made: dict[frozenset[str], Trial] = {}
 
     def of(self, layers: list[str]) -> Trial:
@@ -69,12 +91,15 @@ class Trials:
             release_freed_memory()  # of the session before
             session = Session(self.quantizer.quantized(layers), self.quantizer.scheme.settings)
             session.name = self._name
-            judgement = self._judge.judge(session, self._labelled)
-            self._made[key] = Trial(self.quantizer, layers, judgement)
+            judgement = self.judge.judge(session)
+            while judgement.is_near_a_limit and (larger := next(self._larger, None)):
+                self.judge, judgement = larger, larger.judge(session)
+            has_a_gate = self.judge.judging.max_loss is not None
+            self._made[key] = Trial(self.quantizer, layers, judgement, has_a_gate)
         return self._made[key]
 
     def with_int8_head(self) -> "Trials":
-        return Trials(self.quantizer.with_int8_head(), self._judge, self._name, self._labelled)
+        return Trials(self.quantizer.with_int8_head(), self.judge, self._name, self._larger)
 
 
 def chosen(count: int | None, tuning: Trials, checking: Trials) -> tuple[Trial, str]:
@@ -86,17 +111,15 @@ def chosen(count: int | None, tuning: Trials, checking: Trials) -> tuple[Trial, 
     search = _Search(tuning)
     asked = checking.with_int8_head() if count == 0 else checking
     best = asked.of(search.automatic() if count is None else search.exactly(count))
-    if not best.is_bad:
-        return best, ""
-    for value, layers in search.alternatives(best, is_automatic=count is None):
+    for value, layers in search.alternatives(best, count is None) if best.is_bad else ():
         other = checking.of(layers)
-        if not other.has_better_verdict(best):
+        if other.grade >= best.grade:
             continue
-        share = tuning.quantizer.float_share(layers)
-        if count is not None or not search.is_affordable(layers, _EFFORTS[best.verdict].most_share):
+        if count is not None or not search.is_affordable(layers, best.grade.most_share):
+            share = percent(tuning.quantizer.float_share(layers))
             return best, (
-                f"With --float-layers {value} the verdict is '{other.judgement.verdict}', and "
-                f"{percent(share)} of the multiply-adds are in float."
+                f"With --float-layers {value} the verdict is '{other.judgement.findings.verdict}', "
+                f"and {share} of the multiply-adds are in float."
             )
         best = other
         if not best.is_bad:
@@ -127,24 +150,24 @@ class _Search:
             raise UsageError("no layer is left that can run in INT8", hint)
         self._first = [layer.name for layer in layers]
         self._fragile = _by_fragility(layers, self._quantizer)
-        self._sizes = list(_sizes_below(len(layers)))
+        sizes = (min(max(2, round(step * len(layers))), len(layers) - 1) for step in _STEPS)
+        self._sizes = sorted(set(sizes) - {0})
 
     def automatic(self) -> list[str]:
         """As many as are worth it. The worse the model, the more they may cost."""
         best = last = self._trials.of([])
-        if best.judgement.score is None and best.verdict != "broken":
+        if best.judgement.score is None and best.grade == Grade.UNKNOWN:
             return self._fragile[: min(_COUNT_WHEN_BLIND, len(self._first) // 3)]
         for size in self._sizes:
-            effort = _EFFORTS[best.verdict]
-            is_good_enough = best.verdict == "sound" and best.score >= _GOOD_ENOUGH_DB
-            if is_good_enough or size > effort.most_share * len(self._first):
+            most_share = best.grade.most_share
+            if best.is_good_enough or size > most_share * len(self._first):
                 break
-            if (step := self._step(last, size, effort.most_share)) is None:
+            if (step := self._step(last, size, most_share)) is None:
                 break
             last = step
-            if step.has_better_verdict(best) or step.score >= best.score + _WORTHWHILE_DB:
+            if step.grade < best.grade or step.score >= best.score + _WORTHWHILE_DB:
                 best = step
-            elif not effort.is_persistent:
+            elif best.grade < Grade.DOUBTFUL:
                 break
         return best.layers
 
@@ -162,7 +185,7 @@ class _Search:
             size = max(size, len(layers))
             yield "auto", layers
         larger = [each for each in self._sizes if each > size]
-        for each in larger if present.verdict == "broken" else larger[:_SIZES_WHEN_DOUBTFUL]:
+        for each in larger[:_STEPS_WHEN_DOUBTFUL] if present.grade == Grade.DOUBTFUL else larger:
             if grown := self._grown_to(each):
                 yield str(each), grown
 
@@ -182,21 +205,14 @@ class _Search:
     def _step(self, last: Trial, size: int, most_share: float) -> Trial | None:
         # An early error passes through every later layer, and a late one is averaged by none.
         orders = [self._fragile, self._first]
-        if last.verdict != "sound":
+        if last.grade != Grade.GOOD:
             orders.append(self._first[::-1])
         options = (list(dict.fromkeys(last.layers + order))[:size] for order in orders)
         affordable = (layers for layers in options if self.is_affordable(layers, most_share))
-        return max(map(self._trials.of, affordable), key=lambda trial: trial.score, default=None)
-
-
-def _sizes_below(layers: int) -> Iterator[int]:
-    """2, 4, 8, 16, 24, 32, 48 and so on, and last all layers but one."""
-    size = 2
-    while size < layers - 1:
-        yield size
-        size += size if size < 16 else 2 ** (size.bit_length() - 2)
-    if layers > 1:
-        yield layers - 1
+        trials = list(map(self._trials.of, affordable))
+        if passing := [each for each in trials if each.has_a_gate and each.is_good_enough]:
+            return min(passing, key=lambda trial: self._quantizer.float_share(trial.layers))
+        return max(trials, key=lambda trial: trial.score, default=None)
 
 
 def _by_fragility(layers: list[Node], quantizer: Quantizer) -> list[str]:

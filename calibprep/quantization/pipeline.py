@@ -1,17 +1,17 @@
 """The steps that `quantize` and `calibrate` share: samples, ranges, float layers and a verdict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import CalibrationData, open_calibration
-from calibprep.evaluation.judge import Findings, Judge
+from calibprep.evaluation.findings import Findings, verdict_problems
+from calibprep.evaluation.judge import Judge
 from calibprep.evaluation.layers import worst_layers
 from calibprep.evaluation.options import Judging
 from calibprep.evaluation.recipe_doubt import RecipeCheck, check_recipe
-from calibprep.evaluation.verdict import verdict_problems
 from calibprep.models.graph import Graph, is_layer
 from calibprep.models.model import Model
 from calibprep.models.plugins import refuse_plugins
@@ -26,6 +26,8 @@ from calibprep.runtimes import onnx_runtime
 from calibprep.system.linux import release_freed_memory
 
 _TUNING_SAMPLES = 32
+_LEAST_TO_MEASURE = 40  # labelled samples, on which the search can aim at --max-loss
+_LARGER_CHECKS = (192, 512)  # samples
 _TRACED_SAMPLES = 2
 
 
@@ -64,7 +66,7 @@ class Outcome(NamedTuple):
     quantized: Any  # its model
     result: Quantization
     calibration: Batches
-    judge: Judge  # of the samples that the figures are from
+    check: Batches
 
 
 def run(
@@ -76,28 +78,22 @@ def run(
     refuse_plugins(model.float_graph(), model)
     data = _opened(model, source, output, options)
     with onnx_runtime.running(model):
-        # A cache is judged on the check's samples only once, unless the search uses them too.
-        is_reused = not scheme.is_cache or _tuning_batches(data) is data.check
-        judge = Judge(
-            model, data.check, options.judging.task, options.judging.decode, keep=is_reused
-        )
-        trial, advice, recipe_check = _searched(model, data, judge, scheme, options, output)
-        quantizer, in_float, judgement = trial
+        trial, advice, recipe_check = _searched(model, data, scheme, options, output)
+        quantizer, in_float, findings = trial.quantizer, trial.layers, trial.judgement.findings
         quantized, int8_layers = quantizer.quantized(in_float), quantizer.int8_layers(in_float)
         release_freed_memory()
         traced = data.check.at_most(_TRACED_SAMPLES).feeds()
         drops = worst_layers(quantizer.graph, quantized, traced, int8_layers)
     # An unknown task is no fault of the model, so it is a note that --strict lets pass.
-    requests = [problem for problem in judgement.problems if problem.code == "task-unknown"]
+    requests = [problem for problem in findings.problems if problem.code == "task-unknown"]
     problems = data.problems + recipe_check.problems + _inner_layer_problems(quantizer.graph)
-    problems += [problem for problem in judgement.problems if problem not in requests]
-    problems += verdict_problems(judgement.verdict, output, advice)
+    problems += [problem for problem in findings.problems if problem not in requests]
+    problems += verdict_problems(findings.verdict, output, advice)
     findings = replace(
-        judgement.findings,
-        notes=[*data.notes, *judgement.notes, *recipe_check.notes, *map(str, requests)],
+        findings,
+        notes=[*data.notes, *findings.notes, *recipe_check.notes, *map(str, requests)],
         worst_layers=drops,
         problems=problems,
-        strict=options.judging.strict,
     )
     result = Quantization(
         **vars(findings),
@@ -108,7 +104,7 @@ def run(
         float_layers=[name for name in quantizer.shares if name not in int8_layers],
         float_share=quantizer.float_share(in_float),
     )
-    return Outcome(trial, quantized, result, data.calibration, judge)
+    return Outcome(trial, quantized, result, data.calibration, data.check)
 
 
 def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -> CalibrationData:
@@ -124,31 +120,57 @@ def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -
 
 
 def _searched(
-    model: Model,
-    data: CalibrationData,
-    judge: Judge,
-    scheme: Scheme,
-    options: QuantizeOptions,
-    output: Path,
+    model: Model, data: CalibrationData, scheme: Scheme, options: QuantizeOptions, output: Path
 ) -> tuple[Trial, str, RecipeCheck]:
     """The chosen float layers, the advice, and whether the recipe is in doubt."""
-    batches, tuner = _tuning_batches(data), judge
-    if batches is not data.check:
-        tuner = Judge(model, batches, options.judging.task, options.judging.decode, judge.reference)
+    judging = options.judging
+    to_tune, to_check = _tuning_and_check(data, judging)
+    # A cache is judged on the check's samples only once, unless the search uses them too.
+    judge = Judge(model, to_check, judging, keep=not scheme.is_cache or to_tune is to_check)
+    judge.check_gate()
+    tuner = judge
+    if to_tune is not to_check:
+        # A guess about the task may steer the search, as the verdict comes from the check.
+        aim = replace(judging, task=None if judging.decode else judge.interpretation.task)
+        if judging.max_loss is None:
+            to_tune = replace(to_tune, truth=None)
+        tuner = Judge(model, to_tune, aim, judge.reference)
+
+    def larger_judges() -> Iterator[Judge]:
+        samples = to_check.samples
+        for most in _LARGER_CHECKS if judging.max_loss is None else ():
+            if (larger := data.larger_check(most)).samples > samples:
+                samples = larger.samples
+                yield Judge(model, larger, judging, judge.reference)
+
     recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
     quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
-    checking = Trials(quantizer, judge, str(output), labelled=True)
-    tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output), labelled=False)
+    checking = Trials(quantizer, judge, str(output), larger_judges())
+    tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output))
     count = float_layers.checked_count(options.float_layers)
     trial, advice = float_layers.chosen(count, tuning, checking)
+    if tuning is checking and not data.is_checked_on_the_set:
+        recipe_check.notes.append(
+            "The float layers were chosen on the samples of the check, as too few others have "
+            "labels. That flatters the loss a little."
+        )
     return trial, "Check the recipe first." if recipe_check.problems else advice, recipe_check
 
 
-def _tuning_batches(data: CalibrationData) -> Batches:
-    """The search runs on the calibration's samples, so that those of the check stay unseen."""
-    batches = data.calibration.at_most(_TUNING_SAMPLES)
-    is_same = data.is_checked_on_the_set and batches.origins == data.check.origins
-    return data.check if is_same else batches
+def _tuning_and_check(data: CalibrationData, judging: Judging) -> tuple[Batches, Batches]:
+    """The search runs on other samples than the check, where it can, so that those stay unseen."""
+    calibration = data.calibration
+    if judging.max_loss is None:
+        to_tune = calibration.at_most(_TUNING_SAMPLES)
+        is_same = data.is_checked_on_the_set and to_tune.origins == data.check.origins
+        return data.check if is_same else to_tune, data.check
+    unseen = data.larger_check(_LARGER_CHECKS[-1])
+    labelled = sum(bool(judging.metric or each.labelled_as) for each in calibration.origins)
+    if labelled >= _LEAST_TO_MEASURE and not data.is_checked_on_the_set:
+        return calibration, unseen
+    if unseen.samples >= 2 * _LEAST_TO_MEASURE and not data.is_checked_on_the_set:
+        return unseen.only(unseen.origins[1::2]), unseen.only(unseen.origins[::2])
+    return unseen, unseen
 
 
 def _inner_layer_problems(graph: Graph) -> list[Problem]:

@@ -12,10 +12,11 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 from PIL import Image
 
-from calibprep.evaluation.agreement import matched
-from calibprep.evaluation.answers import Answer, Boxes, ClassNames, Label, Mask, Points
-from calibprep.evaluation.boxes import best_first, iou
-from calibprep.evaluation.judge import Example, Findings
+from calibprep.evaluation.answers.answer import Answers, Drawing, Outline
+from calibprep.evaluation.class_order import ClassNames
+from calibprep.evaluation.findings import VERDICT_CODES, WorstSample
+from calibprep.evaluation.judge import Difference, Judge, Judgement
+from calibprep.evaluation.overlap import iou
 from calibprep.evaluation.verdict import MEANINGS
 from calibprep.problems import StrPath, grouped
 from calibprep.problems.wording import counted, percent, visible
@@ -25,68 +26,70 @@ from calibprep.system.files import write_whole
 
 _TONES = {"sound": "good", "doubtful": "warning", "broken": "error", "cannot tell": "unknown"}
 _SIDE = 520  # of a drawing, at most
-_MOST_BOXES, _MOST_POINTS = 100, 500  # in one drawing
 _MOST_CAPTIONS = 12
 _LETTER_WIDTH, _LINE_HEIGHT = 8, 13
 _MOST_CHARACTERS = 1000
 _MASK_OPACITY = 140
+_DIFFERENCE_COLOUR = (255, 154, 31)
 
 
-class _Box(NamedTuple):
-    corners: Sequence[float]
+class _Line(NamedTuple):
+    points: Sequence[Sequence[float]]
     caption: str
     baseline: tuple[float, float] | None  # where the caption starts, if there is room for it
-    is_alone: bool  # the other model has no such box
+    is_alone: bool  # the other model has nothing like it
 
 
-class _Frame(NamedTuple):
-    width: int
-    height: int
-    zoom: float  # from the input's pixels
-
-
-class _Drawing(NamedTuple):
-    """One model's answer for one sample, in the drawing's own pixels."""
+class _Panel(NamedTuple):
+    """One model's answers for one sample, in the drawing's own pixels."""
 
     caption: str = ""
-    boxes: Sequence[_Box] = ()
-    mask: Image.Image | None = None
-    points: Sequence[Sequence[float]] = ()  # x and y, then the other model's x and y
+    layers: Sequence[Image.Image] = ()
+    lines: Sequence[_Line] = ()
+    dots: Sequence[Sequence[float]] = ()
 
 
 class _Sample(NamedTuple):
-    example: Example
-    frame: _Frame
-    picture: Image.Image | None
-    drawings: dict[str, _Drawing]
+    worst: WorstSample
+    size: tuple[int, int]  # of its drawings
+    photo: Image.Image | None
+    panels: dict[str, _Panel]
+    is_drawn: bool  # or else its answers are only words
 
 
 def write_comparison(
-    path: StrPath,
-    result: Findings,
-    examples: Sequence[Example],
-    class_names: ClassNames,
-    models: tuple[str, str],
+    path: StrPath, judgement: Judgement, judge: Judge, models: tuple[str, str]
 ) -> None:
     """`models` names the float model and the INT8 one."""
     templates = Environment(
         loader=PackageLoader("calibprep.report", "."), autoescape=True, finalize=_shown
     )
     templates.filters |= {"data_url": _data_url, "counted": counted, "percent": percent}
+    result, differences = judgement.findings, judgement.differences
+    kinds = list(differences[0].reference.values()) if differences else []
+    with np.errstate(all="ignore"):
+        samples = [
+            _sample(worst, difference, judge, judgement.class_names)
+            for worst, difference in zip(result.worst, differences, strict=True)
+        ]
     page = templates.get_template("comparison.html").render(
         result=result,
         models=[Path(name).name or name for name in models],
         tone=_TONES[result.verdict],
         meaning=MEANINGS[result.verdict],
-        findings=grouped(result.problems),
-        samples=[_sample(example, class_names) for example in examples],
-        kind=type(examples[0].reference).__name__.lower() if examples else None,
+        findings=grouped(each for each in result.problems if each.code not in VERDICT_CODES),
+        advice=[each.hint for each in result.problems if each.code in VERDICT_CODES],
+        samples=samples,
+        legends=dict.fromkeys(kind.legend for kind in kinds),
+        agreement_means=kinds[0].agreement_means
+        if len(kinds) == 1
+        else "of the worst kind of answer",
     )
     write_whole(path, page.lstrip().encode())
 
 
 def _shown(value: Any) -> Any:
-    if isinstance(value, float):
+    if isinstance(value, float | np.floating):
         return round(float(value), 1)
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
@@ -99,81 +102,88 @@ def _data_url(picture: Image.Image) -> Markup:
     return Markup("data:image/{};base64,{}").format(format.lower(), data)
 
 
-def _sample(example: Example, names: ClassNames) -> _Sample:
-    reference, candidate = example.reference, example.candidate
-    picture = None if example.picture is None else Image.fromarray(example.picture)
-    width, height = picture.size if picture else np.maximum(_extent(reference), _extent(candidate))
-    zoom = _SIDE / max(width, height)
-    frame = _Frame(max(1, round(width * zoom)), max(1, round(height * zoom)), zoom)
-    if picture:
-        picture.thumbnail((frame.width, frame.height))
+def _sample(worst: WorstSample, difference: Difference, judge: Judge, names: ClassNames) -> _Sample:
+    def drawings_of(ours: Answers, theirs: Answers, is_float: bool) -> list[Drawing]:
+        return [answer.drawing(theirs[key], names, is_float) for key, answer in ours.items()]
+
+    origin, _, reference, candidate = difference
     drawings = {
-        "Float": _drawing(reference, candidate, frame, names),
-        "INT8": _drawing(candidate, reference, frame, names),
+        "Float": drawings_of(reference, candidate, True),
+        "INT8": drawings_of(candidate, reference, False),
     }
-    return _Sample(example, frame, picture, drawings)
+    width, height = judge.interpretation.size or _extent(drawings["Float"] + drawings["INT8"])
+    zoom = _SIDE / max(width, height)
+    size = max(1, round(width * zoom)), max(1, round(height * zoom))
+    pixels = judge.batches.picture(origin)
+    photo = None if pixels is None else _small(pixels)
+    panels = {model: _panel(each, photo, zoom, size[0]) for model, each in drawings.items()}
+    maps = [each.difference for each in drawings["Float"] if each.difference is not None]
+    if maps:
+        dimmed = [photo.convert("L").point(lambda level: level // 2)] if photo else []
+        panels["Where they differ"] = _Panel(layers=[*dimmed, *map(_marked, maps)])
+    is_drawn = any(answer.legend for answer in reference.values())
+    return _Sample(worst, size, photo, panels, is_drawn)
 
 
-def _extent(answer: Answer) -> tuple[float, float]:
-    """The width and height that hold an answer, where there is no picture to draw it on."""
-    if isinstance(answer, Mask):
-        return max(1, answer.classes.shape[1]), max(1, answer.classes.shape[0])
-    corners = np.zeros((0, 2))
-    if isinstance(answer, Boxes):
-        corners = answer.rows[:, 2:4]
-    elif isinstance(answer, Points):
-        corners = answer.points
-    width, height = 1.05 * _finite(corners).max(axis=0, initial=1)
+def _extent(drawings: list[Drawing]) -> tuple[float, float]:
+    """The width and height that hold the answers of a model that takes no picture."""
+    places = [np.ones((1, 2))]
+    for each in drawings:
+        places += [np.reshape(each.dots, (-1, 2)), *(line.points for line in each.outlines)]
+        maps = (one for one in (each.regions, each.picture) if one is not None)
+        places += [np.array([one.shape[1::-1]]) for one in maps]
+    width, height = _finite(np.concatenate(places)).max(axis=0)
     return width, height
 
 
-def _finite(values: Array) -> Array:
+def _finite(values: Any) -> Array:
     """A broken model gives anything."""
-    clipped: Array = np.nan_to_num(values.astype(np.float64)).clip(-1e5, 1e5)
+    clipped: Array = np.nan_to_num(np.asarray(values, np.float64)).clip(-1e5, 1e5)
     return clipped
 
 
-def _drawing(answer: Answer, other: Any, frame: _Frame, names: ClassNames) -> _Drawing:
-    if isinstance(answer, Label):
-        is_scored = answer.confidence is not None and np.isfinite(answer.confidence)
-        confidence = f" ({answer.confidence:.0%})" if is_scored else ""
-        return _Drawing((names.of(answer.value) or "no text") + confidence)
-    if isinstance(answer, Boxes):
-        boxes = _boxes(_finite(answer.rows), _finite(other.rows), frame, names)
-        return _Drawing(counted(len(answer.rows), "object"), boxes=boxes)
-    if isinstance(answer, Mask):
-        return _Drawing(mask=_coloured(answer.classes) if answer.classes.size else None)
-    if isinstance(answer, Points):
-        others = other.points if other.points.shape == answer.points.shape else answer.points
-        points = frame.zoom * _finite(np.hstack([answer.points, others]))
-        return _Drawing(points=points[:_MOST_POINTS].tolist())
-    return _Drawing()
+def _panel(drawings: list[Drawing], photo: Image.Image | None, zoom: float, width: int) -> _Panel:
+    pictures = [_small(255 * each.picture) for each in drawings if each.picture is not None]
+    regions = (each.regions for each in drawings if each.regions is not None and each.regions.size)
+    return _Panel(
+        ", ".join(each.caption for each in drawings if each.caption),
+        [*(pictures[:1] or filter(None, [photo])), *map(_coloured, regions)],
+        _lines([line for each in drawings for line in each.outlines], zoom, width),
+        (zoom * _finite([dot for each in drawings for dot in each.dots])).tolist(),
+    )
 
 
-def _boxes(rows: Array, others: Array, frame: _Frame, names: ClassNames) -> list[_Box]:
+def _lines(outlines: list[Outline], zoom: float, width: int) -> list[_Line]:
     """Those that only this model has get their captions first, and are drawn on top."""
-    rows = best_first(rows, _MOST_BOXES)
-    is_alone = np.ones(len(rows), bool)
-    is_alone[matched(rows, others)[0]] = False
-    boxes, taken = [], np.zeros((0, 4))
-    for at in np.argsort(~is_alone, kind="stable"):
-        corners = frame.zoom * rows[at, :4]
-        caption = f"{names.of(int(rows[at, 5]))} {rows[at, 4]:.2f}"
-        area = _caption_area(corners, caption, frame.width)
-        has_room = len(taken) < _MOST_CAPTIONS and not iou(area, taken).any()
+    lines, taken = [], np.zeros((0, 4))
+    for points, caption, is_alone in sorted(outlines, key=lambda outline: not outline.is_alone):
+        points = zoom * _finite(points)
+        area = _caption_area(points.min(axis=0), caption, width)
+        has_room = caption and len(taken) < _MOST_CAPTIONS and not iou(area, taken).any()
         if has_room:
             taken = np.vstack([taken, area])
         baseline = (area[0], area[3]) if has_room else None
-        boxes.append(_Box(corners.tolist(), caption, baseline, bool(is_alone[at])))
-    return boxes[::-1]
+        lines.append(_Line(points.tolist(), caption, baseline, is_alone))
+    return lines[::-1]
 
 
-def _caption_area(corners: Array, caption: str, most_right: int) -> Array:
-    """Above the box's top left corner, or as near as the drawing allows."""
+def _caption_area(corner: Array, caption: str, most_right: int) -> Array:
+    """Above a box's top left corner, or as near as the drawing allows."""
     width = _LETTER_WIDTH * len(caption)
-    left = max(0, min(corners[0], most_right - width))
-    bottom = max(corners[1] - _LINE_HEIGHT / 3, _LINE_HEIGHT)
+    left = max(0, min(corner[0], most_right - width))
+    bottom = max(corner[1] - _LINE_HEIGHT / 3, _LINE_HEIGHT)
     return np.array([left, bottom - _LINE_HEIGHT, left + width, bottom])
+
+
+def _small(pixels: Array) -> Image.Image:
+    picture = Image.fromarray(_finite(pixels).clip(0, 255).round().astype(np.uint8))
+    picture.thumbnail((_SIDE, _SIDE))
+    return picture
+
+
+def _marked(difference: Array) -> Image.Image:
+    colours = np.broadcast_to(_DIFFERENCE_COLOUR, (*difference.shape, 3))
+    return _small(np.dstack([colours, 255.0 * difference]))
 
 
 def _coloured(classes: Array) -> Image.Image:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import colours
 import numpy as np
+import onnx
 import pytest
 from colours import COLOURS, FLAGS, RECIPE, changed, with_metadata
 from drawing import codes, onnx_model
@@ -14,11 +15,8 @@ from networks import random_weights
 from PIL import Image
 
 import calibprep as cp
-from calibprep.evaluation.answers import ClassNames
-from calibprep.evaluation.scoring import class_matches
 from calibprep.evaluation.tasks import TASKS
 from calibprep.runtimes import open_runner
-from calibprep.sources.source import Truth
 
 
 @pytest.fixture
@@ -72,7 +70,7 @@ def test_a_lost_class_is_named_and_costs_its_share(detector, coco):
     ]
     assert result.agreement == pytest.approx(0.8)  # the F1 of a recall of two thirds
     assert result.labelled.loss == pytest.approx(100 / 3)
-    assert (result.verdict, codes(result.problems), result.ok) == ("broken", ["int8-broken"], True)
+    assert (result.verdict, codes(result.problems), result.ok) == ("broken", ["int8-broken"], False)
 
 
 def test_the_samples_that_suffer_are_named_worst_first(detector, coco):
@@ -162,25 +160,28 @@ def test_a_parent_category_before_the_classes_is_passed_over(detector):
     assert cp.compare(detector, detector, "coco", recipe=RECIPE).labelled.float > 99
 
 
-def test_a_part_of_cocos_classes_is_found_among_its_80_or_91():
-    truth = Truth("coco", {1: "person", 18: "dog", 90: "toothbrush"})
-    assert class_matches(truth, ClassNames(), 80)[0].ids == {0: 1, 16: 18, 79: 90}
-    assert class_matches(truth, ClassNames(), 91)[0].ids == {1: 1, 18: 18, 90: 90}
-
-
 def test_a_class_for_the_background_is_noticed(classifier, folders):
     def decode(outputs):
         return {"label": outputs["out"].argmax() + 1}
 
     result = cp.compare(classifier, classifier, folders, recipe=RECIPE, decode=decode)
-    assert result.labelled.float == 100 and "background" in result.notes[-1]
+    assert result.labelled.float == 100 and "1 higher" in " ".join(result.notes)
 
 
-def test_classes_that_a_model_lacks_by_name_are_left_out(detector, coco):
+def test_a_class_with_another_name_is_found_and_one_that_the_model_lacks_is_left_out(detector):
     with_metadata(detector, names=["red", "green", "violet"])
-    result = cp.compare(detector, detector, coco, recipe=RECIPE)
-    assert result.labelled.float == pytest.approx(100)
-    assert "The score leaves out 1 class the model lacks." in result.notes
+    path = colours.coco("coco") / "annotations/instances.json"
+    content = json.loads(path.read_text())
+    content["categories"].append({"id": 4, "name": "shadow"})
+    content["annotations"].append({"id": 99, "image_id": 0, "category_id": 4, "bbox": [0, 0, 5, 5]})
+    path.write_text(json.dumps(content))
+    assert cp.compare(detector, detector, "coco", recipe=RECIPE).labelled.float == pytest.approx(
+        100
+    )
+    second = changed(detector, without_blue)
+    assert cp.compare(detector, second, "coco", recipe=RECIPE).labelled.loss == pytest.approx(
+        100 / 3
+    )
 
 
 def test_a_float_model_that_scores_nothing_is_said_and_fails_the_gate(detector, coco):
@@ -246,7 +247,7 @@ def test_one_sample_that_is_not_finite_breaks_the_model(detector, coco, value):
         detector, lambda out, number: np.full_like(out, value) if number == 20 else out
     )
     result = cp.compare(detector, second, coco, recipe=RECIPE)
-    assert result.verdict == "broken" and "for 1 sample," in result.summary[-1]
+    assert result.verdict == "broken" and "for 1 sample," in result.reasons[0]
     json.dumps([vars(figures) for figures in result.outputs.values()], allow_nan=False)
 
 
@@ -291,7 +292,7 @@ def test_a_verdict_that_the_headline_does_not_explain_gets_its_reason(detector, 
 
     result = cp.compare(detector, changed(detector, moved), [*coco.glob("*/*.jpg")], recipe=RECIPE)
     assert (result.agreement, result.verdict) == (1, "doubtful")
-    assert "scores or places differ" in result.summary[-1]
+    assert "boxes are further" in result.reasons[0]
 
 
 def test_outputs_that_never_change_are_broken_whatever_they_mean(photos):
@@ -333,10 +334,10 @@ def test_a_decode_function_may_work_in_place_and_find_nothing(photos):
         return {"boxes": []}
 
     model = undecodable()
-    second = changed(model, lambda out, _: out * 0.5)
+    second = changed(model, lambda out, _: out * 0.9)
     result = cp.compare(model, second, photos, recipe=RECIPE, decode=decode)
     assert result.verdict == "cannot tell" and "finds nothing" in result.summary[0]
-    assert result.outputs["out"].sqnr_db == pytest.approx(6.02, abs=0.01)
+    assert result.outputs["out"].sqnr_db == pytest.approx(20, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -344,7 +345,11 @@ def test_a_decode_function_may_work_in_place_and_find_nothing(photos):
     [
         (None, "returned NoneType, expected a dict"),
         ({"labels": 1}, "the keys [labels]"),
-        ({"label": 1, "mask": 2}, "the keys [label, mask]"),
+        ({"label": 1, "box": 2}, "the keys [label, box]"),
+        ({"masks": np.ones((1, 4, 4))}, "without the boxes"),
+        ({"boxes": [], "keypoints": np.ones((1, 4, 3))}, "each of the 0 boxes"),
+        ({"picture": np.ones((3, 9, 9))}, "9 channels"),
+        ({"depth": [1, 2]}, "expected H x W"),
         ({"label": 0.5}, "the label 0.5"),
         ({"label": None}, "NoneType as its label"),
         ({"boxes": np.ones((3, 4))}, "shape 3x4, expected N x 6"),
@@ -383,14 +388,14 @@ def test_the_command_prints_what_python_returns(cli, classifier, folders):
     colours.classifier("int8.onnx", order=(0, 2, 1))
     result = cp.compare(classifier, "int8.onnx", folders, recipe=RECIPE, count=21)
     words = "compare float.onnx int8.onnx", folders, FLAGS, "--count 21"
-    printed, content = cli(*words), cli(*words, "--json").json
-    assert printed.out.startswith("\n".join([*result.summary, "Verdict: BROKEN."]))
+    printed, content = cli(*words, status=1), cli(*words, "--json", status=1).json
+    assert all(sentence in printed.out for sentence in [*result.summary, "Verdict: BROKEN."])
     assert result.worst[0].source in printed.out and "[int8-broken]" in printed.err
     assert content.keys() >= {"task", "outputs", "worst_layers", "problems"}
     assert (content["samples"], content["agreement"]) == (21, result.agreement)
     assert content["labelled"]["interval"] == list(result.labelled.interval)
     assert content["worst"][0]["source"] == result.worst[0].source
-    assert not cli(*words, "--quiet").out
+    assert not cli(*words, "--quiet", status=1).out
     assert cli(*words, "--strict --json", status=1).json["ok"] is False
     assert "[loss-too-large]" in cli(*words, "--max-loss 5", status=1).err
 
@@ -487,3 +492,30 @@ def test_a_mistyped_name_fails_before_any_photo_is_read(detector, coco, name):
 def test_every_task_is_listed(cli):
     listed = [line.split(":")[0] for line in cli("tasks").out.splitlines()]
     assert set(TASKS) <= set(listed)
+
+
+def test_boxes_that_do_not_follow_a_mirrored_photo_are_not_taken_for_boxes(detector, coco):
+    """This model's rows look like YOLOv8's, but hold each box's left and top, not its centre."""
+    model, photos = onnx.load(detector), [*coco.glob("*/*.jpg")]
+    [boxes] = (each for each in model.graph.initializer if each.name == "boxes")
+    cornered = onnx.numpy_helper.to_array(boxes) - np.float32([[8], [8], [0], [0]])
+    boxes.CopyFrom(onnx.numpy_helper.from_array(cornered, "boxes"))
+    onnx.save(model, "other.onnx")
+    for path, task, verdict in [(detector, "yolov8", "sound"), ("other.onnx", None, "cannot tell")]:
+        result = cp.compare(path, changed(path, lambda out, _: out + 0.05), photos, recipe=RECIPE)
+        assert (result.task, result.verdict) == (task, verdict)
+
+
+def test_points_in_shares_of_the_input_are_scaled(photos):
+    def decode(outputs):
+        return {"points": np.tanh(outputs["out"].reshape(-1, 2)) / 2 + 0.5}
+
+    model = undecodable()
+    second = changed(model, lambda out, _: out + 0.2)
+    assert cp.compare(model, second, photos, recipe=RECIPE, decode=decode).verdict == "broken"
+
+
+def test_models_that_are_given_the_wrong_way_round_are_not_sound(classifier, folders):
+    damaged = colours.classifier("damaged.onnx", order=(0, 1, 1))
+    result = cp.compare(damaged, classifier, folders, recipe=RECIPE, max_loss=1)
+    assert result.labelled.loss < 0 and result.verdict != "sound" and not result.ok

@@ -4,7 +4,21 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from calibprep.evaluation import metrics
-from calibprep.evaluation.metrics import mean_average_precision, share_right
+from calibprep.evaluation.metrics import Detections, share_right
+from calibprep.evaluation.overlap import iou, share_inside
+from calibprep.sources.source import AnnotatedObject
+
+
+def detections(objects, rows):
+    boxes, is_crowd = rows[:, None], objects[:, 4] > 0
+    overlaps = np.where(is_crowd, share_inside(boxes, objects), iou(boxes, objects))
+    labelled = [AnnotatedObject(None, int(kind), bool(crowd)) for *_, crowd, kind in objects]
+    return Detections.of(rows, labelled, overlaps)
+
+
+def mean_average_precision(truth, reference, candidate):
+    both = (list(map(detections, truth, found)) for found in (reference, candidate))
+    return metrics.mean_average_precision("mAP", *both, {kind: kind for kind in range(4)})
 
 
 def scene(random, photos=25, noise=3.0):
@@ -68,13 +82,15 @@ def test_a_model_that_finds_nothing_scores_nothing():
     assert mean_average_precision(truth, found, [rows[:0] for rows in found]).int8 == 0
 
 
-def test_a_resample_scores_as_if_its_photos_were_repeated():
+def test_a_resample_scores_as_if_its_photos_were_repeated(monkeypatch):
     random = np.random.default_rng(0)
     truth, found = scene(random)
     drawn = random.integers(0, 25, 25)
-    [score] = metrics._weighted_map(truth, found, np.bincount(drawn, minlength=25)[None] * 1.0)
+    counts = np.bincount(drawn, minlength=25) * 1.0
+    monkeypatch.setattr(metrics, "_resampled", lambda photos: np.tile(counts, (3, 1)))
+    score = mean_average_precision(truth, found, found).float
     expected = by_pycocotools([truth[n] for n in drawn], [found[n] for n in drawn])
-    assert 100 * score == pytest.approx(expected, abs=1e-3)
+    assert score == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_interval_of_map_is_as_wide_as_the_loss_varies_between_draws():

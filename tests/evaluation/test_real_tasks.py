@@ -7,6 +7,7 @@ import pytest
 import calibprep as cp
 from calibprep.evaluation.data import open_batches
 from calibprep.evaluation.judge import Judge
+from calibprep.evaluation.options import Judging
 from calibprep.models.model import load_model
 
 pytestmark = pytest.mark.slow
@@ -20,18 +21,19 @@ FASTESTDET = cp.Recipe(
 MOBILENET = cp.Recipe(
     width=128, height=128, fit="crop", crop_fraction=0.875, scale="2/255", mean=1, layout="nhwc"
 )
+DEEPLAB = cp.Recipe(width=257, height=257, layout="nhwc", scale="2/255", mean=1, **STRETCHED)
 PADDLE = {"channels": "bgr", "scale": "2/255", "mean": 1}
 LINES = cp.Recipe(width=320, height=48, anchor="top-left", pad_value=0, **PADDLE)
 
 
 def judge_of(path, photos, recipe):
     model = load_model(path)
-    return Judge(model, open_batches(model, photos, recipe=recipe))
+    return Judge(model, open_batches(model, photos, recipe=recipe), Judging())
 
 
 def answers(judge):
     outputs = ((judge.reference.run(feed, [0]), origins[0]) for feed, origins in judge.batches)
-    return [judge.meaning.answer(*each) for each in outputs]
+    return [judge.interpretation.answers(*each)["boxes"] for each in outputs]
 
 
 def test_the_map_of_yolo11n_is_that_of_ultralytics_validation(data):
@@ -55,7 +57,7 @@ def test_yolo11n_cut_at_its_maps_gives_the_same_boxes(data, real_photos, with_si
     onnx.save(model, "cut.onnx")
     recipe = cp.Recipe.preset("yolov8", width=320, height=256)
     judges = [judge_of(path, real_photos[:6], recipe) for path in ("cut.onnx", whole)]
-    assert judges[0].meaning.task == "yolov8-heads"
+    assert judges[0].interpretation.task == "yolov8-heads"
     for ours, wanted in zip(*map(answers, judges), strict=True):
         assert len(wanted.rows) and ours.rows == pytest.approx(wanted.rows, abs=0.01)
 
@@ -97,7 +99,7 @@ def test_the_recogniser_reads_its_lines(data):
     model = data / "models/ppocr4_rec.onnx"
     result = cp.compare(model, model, data / "lines/texts.txt", recipe=LINES, count=24)
     assert (result.task, result.labelled.metric) == ("ctc", "exact text")
-    assert result.labelled.float > 90 and result.outputs["softmax_11.tmp_0"].kind == "other"
+    assert result.labelled.float > 90
 
 
 @pytest.mark.parametrize(
@@ -106,9 +108,14 @@ def test_the_recogniser_reads_its_lines(data):
         ("selfie", cp.Recipe(width=256, height=256, scale="1/255", **STRETCHED), "mask"),
         ("ppocr4_det", cp.Recipe(width=320, height=320, **STRETCHED, **PADDLE), "mask"),
         ("efficientnet_lite0", cp.Recipe(width=224, height=224, scale="2/255", mean=1), "classes"),
+        ("deeplabv3_mnv2", DEEPLAB, "mask"),
+        ("rlfn_x4", cp.Recipe(width=80, height=80, scale=1), None),
+        ("rtmonodepth_s", cp.Recipe(width=640, height=192, scale="1/255", **STRETCHED), None),
         ("blazepose", cp.Recipe(width=256, height=256, scale="1/255", **STRETCHED), None),
         ("retinaface_mnet", cp.Recipe(width=256, height=256, scale=1), None),
     ],
 )
 def test_the_task_of_other_models(data, real_photos, name, recipe, task):
-    assert judge_of(data / f"models/{name}.onnx", real_photos[:4], recipe).meaning.task == task
+    assert (
+        judge_of(data / f"models/{name}.onnx", real_photos[:4], recipe).interpretation.task == task
+    )

@@ -1,41 +1,55 @@
 import numpy as np
-import onnx
 import pytest
-from drawing import onnx_model
-from networks import IMAGES
 
-from calibprep.evaluation.output_kinds import kinds_of
 from calibprep.evaluation.signal import Signal
-from calibprep.models.graph import Graph
+
+RANDOM = np.random.default_rng(0)
+VALUES = RANDOM.normal(size=(40, 1, 50, 4)).astype("f4")
+NOISE = RANDOM.normal(size=VALUES.shape).astype("f4")
+PLACES = 30 * RANDOM.normal(size=(50, 4)).astype("f4")  # the same in every sample
 
 
-@pytest.mark.parametrize(
-    ("last", "name", "shape", "kind"),
-    [
-        ("MatMul", "out", (1, 1000), "class scores"),
-        ("MatMul", "out", (1, 512), "embedding"),
-        ("MatMul", "logits", (1, 512), "class scores"),
-        ("MatMul", "image_embeds", (1, 100), "embedding"),
-        ("Softmax", "out", (1, 64), "class scores"),
-        ("Conv", "out", (1, 1000, 1, 1), "class scores"),
-        ("Tanh", "out", (1, 4), "other"),
-        ("MatMul", "score", (1, 1), "other"),
-        ("Conv", "out", (1, 21, 64, 64), "other"),
-        ("Concat", "out", (1, 84, 8400), "detections"),
-        ("Concat", "out", (1, 25200, 85), "detections"),
-        ("MatMul", "out", (1, 257, 384), "other"),
-    ],
-)
-def test_kinds_of_output(last, name, shape, kind):
-    model = onnx_model("m.onnx", IMAGES, [(last, ["images"] * 2, name, {})], outputs=[name])
-    assert kinds_of(Graph(onnx.load(model)), {name: np.zeros(shape, "f4")}) == {name: kind}
+def signal_of(reference, candidate):
+    signal = Signal((), {"out": -1})
+    for wanted, found in zip(reference, candidate, strict=True):
+        signal.add({"out": wanted}, {"out": found})
+    return signal.outputs["out"]
 
 
 def test_a_small_variance_beside_a_large_mean_is_measured():
-    random, signal = np.random.default_rng(0), Signal({"out": "other"})
-    reference = (1000 + random.normal(0, 0.1, (50, 1, 40, 3))).astype("f4")
-    candidate = reference + random.normal(0, 0.01, reference.shape).astype("f4")
-    for wanted, found in zip(reference, candidate, strict=True):
-        signal.add({"out": wanted}, {"out": found}, 1)
-    figures = signal.figures()["out"]
+    figures = signal_of(1000 + 0.1 * VALUES, 1000 + 0.1 * VALUES + 0.01 * NOISE).figures()
     assert (figures.sqnr_db, figures.column_snr_db) == pytest.approx((100, 20), abs=0.3)
+
+
+@pytest.mark.parametrize(("noise", "is_clean"), [(0.030, True), (0.034, False)])
+def test_an_output_is_clean_from_30_db(noise, is_clean):
+    assert signal_of(VALUES, VALUES + noise * NOISE).is_clean(slice(None)) == is_clean
+
+
+def test_one_ruined_column_is_not_hidden_by_thousands_of_clean_ones():
+    wide = RANDOM.normal(size=(12, 1, 5000)).astype("f4")
+    signal = signal_of(wide, wide * (np.arange(5000) > 0))
+    assert not signal.is_clean(slice(None)) and signal.is_clean(slice(1, None))
+
+
+def test_a_column_that_never_varies_must_keep_its_value():
+    steady = VALUES * [1, 1, 1, 0] + [0, 0, 0, 5]
+    assert not signal_of(steady, steady * [1, 1, 1, 0.9]).is_clean(slice(None))
+
+
+@pytest.mark.parametrize(
+    ("candidate", "is_stuck", "is_unrelated", "gain"),
+    [
+        (PLACES + 0 * VALUES, True, False, None),
+        (PLACES + 9 * NOISE, False, True, None),
+        (PLACES + 9 * VALUES + 60 * NOISE, False, False, None),
+        ((PLACES + 9 * VALUES) / 640, False, False, pytest.approx(1 / 640)),
+    ],
+)
+def test_what_all_samples_share_does_not_relate_two_models(candidate, is_stuck, is_unrelated, gain):
+    signal = signal_of(PLACES + 9 * VALUES, candidate)
+    assert (signal.is_stuck, signal.is_unrelated, signal.gain) == (is_stuck, is_unrelated, gain)
+
+
+def test_scores_near_zero_may_all_be_rounded_to_it():
+    assert not signal_of(np.abs(VALUES) / 1000, 0 * VALUES).is_stuck

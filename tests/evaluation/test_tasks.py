@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools.mask import iou
 
-from calibprep.evaluation.answers import names_in
-from calibprep.evaluation.boxes import suppressed
+from calibprep.evaluation.class_order import names_in
+from calibprep.evaluation.overlap import ious, matched, unsuppressed
 from calibprep.evaluation.probe import Probe
 from calibprep.evaluation.tasks import TASKS, recognised
 
@@ -79,12 +79,23 @@ def fastestdet():
     return maps[None].astype("f4")
 
 
+def yolox_maps(spans):
+    table = with_objectness(noise(CELLS, 4, low=-1, high=3), OFFSETS)[0]
+    grids = zip(GRIDS.items(), np.split(table, [96, 120]), strict=True)
+    maps = {stride: rows.T.reshape(1, -1, *grid) for (stride, grid), rows in grids}
+    return {f"{s}/{n}": each[:, span] for s, each in maps.items() for n, span in enumerate(spans)}
+
+
+DUPLICATES = np.float32([[*np.add(CORNERS, n / 10), 0.8 - n / 100, 2] for n in range(9)])
+AI_HUB = DUPLICATES[None, :, :4], DUPLICATES[None, :, 4], DUPLICATES[None, :, 5].astype("u1")
+YXYX = [24 / 64, 24 / 96, 56 / 64, 72 / 96]
 NAMES = {"task": "detect", "names": str(dict(enumerate("abcde")))}
 PIXELS = noise(3 * CELLS, 4, low=8, high=60)
 OFFSETS = [0, 0.5, np.log(3), np.log(2)]
 SIGMOIDS = 1 / (1 + np.exp(-queries(5)[0]))
 DETECTORS = [
     ("yolov8", {"o": yolov8()}, {}),
+    ("yolov8", {"scores": yolov8()[:, 4:], "boxes": yolov8()[:, :4]}, {}),
     ("yolov8", {"o": yolov8(classes=1203)}, {}),
     ("yolov8", {"o": yolov8().transpose(0, 2, 1)}, {}),
     ("yolov8", {"o": yolov8().astype("f2")}, {}),
@@ -101,7 +112,13 @@ DETECTORS = [
     ("yolov5", {"o": with_objectness(PIXELS[:CELLS], CENTRED)}, {}),
     ("yolov5", {"o": with_objectness(PIXELS, CENTRED), "p3": noise(1, 3, 8, 12, 10)}, {}),
     ("yolox", {"o": with_objectness(noise(CELLS, 4, low=-1, high=3), OFFSETS)}, {}),
+    ("yolox", yolox_maps([slice(None)]), {}),
+    ("yolox", yolox_maps([slice(5, None), slice(4), slice(4, 5)]), {}),
     ("yolov10", {"o": listed(CORNERS)}, {}),
+    ("yolov10", {"o": DUPLICATES[None]}, {}),
+    ("yolov10", {"o": listed(CORNERS)[:, :CELLS]}, NAMES | {"end2end": "True"}),
+    ("ssd", {"a": [[0.8, 0.7]], "b": [[YXYX, YXYX]], "c": [1.0], "d": [[2.0, 0.0]]}, {}),
+    ("rt-detr", dict(zip(["boxes", "scores", "class_idx"], AI_HUB, strict=True)), {}),
     ("yolov10", {"o": listed(np.divide(CORNERS, SIZE * 2))}, NAMES),
     ("yolov10", {"o": listed(SHARES)}, NAMES | {"head": "RTDETRDecoder"}),
     ("detr", dict(zip("ab", queries(6, last=5), strict=True)), {}),
@@ -114,10 +131,16 @@ DETECTORS = [
 ]
 
 
-def decoded(outputs, size=SIZE, **facts):
+def probe_of(outputs, size=SIZE, metadata=None, **facts):
     outputs = {name: np.asarray(values) for name, values in outputs.items()}
-    task, decoder = recognised(Probe(outputs, size, **facts)) or (None, None)
-    return task, decoder and decoder.decode(outputs)
+    return Probe(outputs, size, metadata or {}, names_in(metadata or {}), **facts)
+
+
+def decoded(outputs, size=SIZE, **facts):
+    """The task that is recognised, and the first answer."""
+    probe = probe_of(outputs, size, **facts)
+    task, decoder = recognised(probe) or (None, None)
+    return task, decoder and next(iter(decoder.decode(probe.outputs).values()))
 
 
 @pytest.mark.parametrize(("task", "outputs", "metadata"), DETECTORS)
@@ -135,18 +158,54 @@ def test_fastestdet_leaves_out_what_other_families_would(product, boxes):
     assert len(decoded({"o": maps}, least_score=0.05)[1].rows) == boxes
 
 
-def test_a_rotated_box_becomes_the_upright_one_around_it():
+def test_a_rotated_box_keeps_its_angle_and_is_suppressed_by_its_own_outline():
     table = yolov8(extra=1)
-    table[0, -1] = np.pi / 2
-    probe = Probe({"o": table}, SIZE, NAMES | {"task": "obb"})
-    _, decoder = recognised(probe)
-    assert decoder.decode(probe.outputs).rows[0, :4] == pytest.approx([32, 16, 64, 64])
+    table[0, -1] = 0.5
+    _, boxes = decoded({"o": table}, metadata=NAMES | {"task": "obb"})
+    assert boxes.from_score(0.25).rows.tolist() == [pytest.approx([*OBJECT, 0.5])]
+    table[0, -1, PLACE + 1] += np.pi / 2
+    _, boxes = decoded({"o": table}, metadata=NAMES | {"task": "obb"})
+    assert len(boxes.from_score(0.25).rows) == 2
 
 
-@pytest.mark.parametrize("task", ["segment", "pose"])
-def test_it_is_said_that_only_the_boxes_are_judged(task):
-    _, decoder = recognised(Probe({"o": yolov8(extra=6)}, SIZE, NAMES | {"task": task}))
-    assert "judged by its boxes" in decoder.note
+def test_the_overlap_of_rotated_boxes_is_opencvs():
+    import cv2
+
+    rows = np.column_stack([noise(40, 2, high=20), noise(40, 5, low=0, high=3)[::-1]])
+    rows[:, 2:4] = rows[:, :2] + 5 + 8 * rows[:, 2:4]
+    rects = [((r[:2] + r[2:4]) / 2, r[2:4] - r[:2], np.degrees(r[6])) for r in rows.astype(float)]
+
+    def by_opencv(one, other):
+        _, points = cv2.rotatedRectangleIntersection(one, other)
+        shared = 0 if points is None else cv2.contourArea(cv2.convexHull(points))
+        return shared / (one[1].prod() + other[1].prod() - shared)
+
+    expected = [[by_opencv(one, other) for other in rects] for one in rects]
+    assert ious(rows, rows) == pytest.approx(np.array(expected), abs=1e-3)
+
+
+def test_each_of_thousands_of_boxes_is_matched_with_its_twin():
+    corners = noise(3000, 2, high=5000)
+    rows = np.column_stack([corners, corners + 9, noise(3000), np.zeros(3000)])
+    first, second, _ = matched(rows, rows[::-1])
+    assert len(first) == 3000 and np.array_equal(np.add(first, second), np.full(3000, 2999))
+
+
+@pytest.mark.parametrize(("per_point", "unit"), [(3, (1, 1)), (2, (1, 1)), (3, SIZE)])
+def test_keypoints_follow_their_box(per_point, unit):
+    points = np.float32([[30, 40, 0.9], [50, 45, 0.2]])
+    table = np.concatenate([yolov8(unit=unit), np.zeros((1, 2 * per_point, CELLS), "f4")], axis=1)
+    table[0, 9:, PLACE] = (points / (*unit, 1))[:, :per_point].ravel()
+    probe = probe_of(
+        {"o": table}, metadata=NAMES | {"task": "pose", "kpt_shape": f"[2, {per_point}]"}
+    )
+    found = recognised(probe)[1].decode(probe.outputs)["keypoints"].points[0]
+    assert found[:, :per_point] == pytest.approx(points[:, :per_point])
+
+
+def test_columns_that_nothing_explains_are_marked_as_unread():
+    _, decoder = recognised(probe_of({"o": yolov8(extra=7)}))
+    assert decoder.unread_columns == {"o": slice(-7, None)}
 
 
 def background(*shape):
@@ -170,7 +229,8 @@ def background(*shape):
         ("SSD", {"scores": noise(1, 3000, 21, high=0.1), "boxes": noise(1, 3000, 4)}),
         ("YOLOv5's maps", {f"p{s}": background(1, 255, *grid) for s, grid in GRIDS.items()}),
         ("YOLOX's maps", {f"p{s}": noise(1, 85, *grid, high=0.02) for s, grid in GRIDS.items()}),
-        ("a detector with a second job", {"o": yolov8(), "depth": noise(1, 7)}),
+        ("ten logits, tags or angles", {"o": noise(1, 10, low=-9, high=9)}),
+        ("a depth that is called logits", {"logits": noise(1, 1, 64, 96, low=1, high=20)}),
     ],
 )
 def test_outputs_that_leave_a_doubt_are_not_decoded(what, outputs):
@@ -181,7 +241,8 @@ def test_outputs_that_leave_a_doubt_are_not_decoded(what, outputs):
     ("values", "facts"),
     [
         ([[0.1, 0.8, 0.1]], {}),
-        (np.log([[0.1, 0.8, 0.1]]).reshape(1, 3, 1, 1), {"kinds": {"o": "class scores"}}),
+        (np.log([[0.1, 0.8, 0.1]]).reshape(1, 3, 1, 1), {"metadata": {"names": "['a', 'b', 'c']"}}),
+        ([[0.8]], {"labelled_classes": 2}),
         (np.log([[10, 80, 10]]), {"labelled_classes": 3}),
         (np.log([[10, 80, 10]]), {"metadata": {"task": "classify"}}),
         (np.log([[1, 999 * 4] + [1] * 998]), {}),
@@ -189,14 +250,14 @@ def test_outputs_that_leave_a_doubt_are_not_decoded(what, outputs):
 )
 def test_class_scores(values, facts):
     task, label = decoded({"o": values}, **facts)
-    assert (task, label.value, label.confidence) == ("classes", 1, pytest.approx(0.8))
+    assert (task, label.value, label.probabilities.max()) == ("classes", 1, pytest.approx(0.8))
 
 
 def test_an_embedding_is_known_by_its_name_or_its_length():
     vector = noise(1, 100, low=-1)
     for outputs in (
         {"image_embeds": vector},
-        {"last_hidden_state": noise(1, 7, 100), "pooler_output": vector},
+        {"pooler_output": vector, "last_hidden_state": noise(1, 7, 100)},
         {"o": vector / np.linalg.norm(vector)},
     ):
         task, answer = decoded(outputs)
@@ -227,7 +288,7 @@ def test_masks_in_each_form():
         (is_high[None, None] * 0.999, is_high),
         (np.eye(2)[None, is_high * 1], is_high),
     ]:
-        task, mask = decoded({"out": values, "aux": values * 0})
+        task, mask = decoded({"out": values, "aux": values})
         assert task == "mask" and (mask.classes == expected).all()
     task, mask = decoded({"logits": logits[:, ::4, ::4]})
     assert task == "mask" and (mask.classes == classes[::4, ::4]).all()
@@ -249,7 +310,8 @@ def test_a_task_that_takes_some_outputs_can_decode_them(samples, size):
     for task in TASKS.values():
         with np.errstate(all="ignore"):
             decoder = task.decoder_for(Probe(outputs, size))
-            assert decoder is None or decoder.decode(outputs) is not None
+            for answer in decoder.decode(outputs).values() if decoder else ():
+                assert np.isfinite(answer.tally(answer, size).harm)
 
 
 @pytest.mark.parametrize("most_iou", [0.3, 0.7])
@@ -262,7 +324,7 @@ def test_suppression_keeps_what_a_plain_loop_keeps(most_iou):
     for n in np.argsort(-rows[:, 4]):
         if all(overlaps[n, m] <= most_iou for m in kept if rows[m, 5] == rows[n, 5]):
             kept.append(n)
-    assert np.array_equal(suppressed(rows, most_iou), rows[kept][:300])
+    assert np.array_equal(unsuppressed(rows, most_iou), kept[:300])
 
 
 @pytest.mark.parametrize("names", ["{0: 'a', 1: 'b'}", "['a', 'b']", '{"0": "a", "1": "b"}'])

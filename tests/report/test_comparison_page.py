@@ -25,12 +25,16 @@ def page_of(browser):  # noqa: F811
     def page(key, in_float, in_int8, data="in", **options):
         for number in range(3):
             save(picture(number), f"in/{number}{MARKUP}.png")
+
+        def answers(value):
+            return {key: value} if key else value
+
         cp.compare(
             onnx_model("float.onnx", {"images": [1, 3, 26, 52]}),
             lambda inputs: {"out": -inputs["images"]},
             data,
             recipe=RECIPE if data == "in" else None,
-            decode=lambda outputs: {key: in_int8 if outputs["out"].min() < 0 else in_float},
+            decode=lambda outputs: answers(in_int8 if outputs["out"].min() < 0 else in_float),
             report="r.html",
         )
         return opened(browser, **options)
@@ -50,8 +54,12 @@ def test_boxes_are_drawn_side_by_side_and_the_missing_ones_stand_out(page_of):
     assert f"0{MARKUP}.png" in page.inner_text("main")
     in_float, in_int8 = page.locator(".pair").first.locator("svg").all()
     assert in_float.bounding_box()["y"] == in_int8.bounding_box()["y"]
-    assert attributes(in_float, ".shared path", "d") == ["M20.0 30.0H120.0V130.0H20.0z"]
-    assert attributes(in_float, ".alone path", "d") == ["M300.0 50.0H400.0V200.0H300.0z"]
+    assert attributes(in_float, ".shared path", "d") == [
+        "M20.0 30.0 120.0 30.0 120.0 130.0 20.0 130.0 20.0 30.0 "
+    ]
+    assert attributes(in_float, ".alone path", "d")[0].startswith(
+        "M300.0 50.0 400.0 50.0 400.0 200.0"
+    )
     assert in_int8.locator(".alone text").text_content() == "class 2 0.70"
 
 
@@ -60,7 +68,7 @@ def test_the_picture_is_what_the_model_saw_and_the_mask_lies_on_it(page_of):
     mask[:, :10] = 1
     page = page_of("mask", mask, mask[:, ::-1], viewport={"width": 360, "height": 800})
     links = attributes(page.locator(".pair").first, "image", "href")
-    photo, in_float, _, in_int8 = (
+    photo, in_float, _, in_int8, _, difference = (
         np.asarray(Image.open(io.BytesIO(base64.b64decode(link.split(",")[1])))) for link in links
     )
     number = int(page.locator(".sample b").first.inner_text()[0])
@@ -68,11 +76,45 @@ def test_the_picture_is_what_the_model_saw_and_the_mask_lies_on_it(page_of):
     assert np.abs(photo.mean(axis=(0, 1)) - np.mean(expected, axis=(0, 1))).max() < 3
     assert np.array_equal(in_float[..., 3] > 0, mask)
     assert np.array_equal(in_int8[..., 3] > 0, mask[:, ::-1])
+    assert np.array_equal(difference[..., 3] > 0, mask != mask[:, ::-1])
 
 
 def test_points_are_joined_to_floats(page_of):
     page = page_of("points", [[5, 5]], [[20, 10]], color_scheme="dark")
-    assert attributes(page, ".pair path", "d") == ["M200.0 100.0L50.0 50.0"] * 3
+    assert attributes(page, ".pair path", "d") == ["M200.0 100.0 50.0 50.0 "] * 3
+
+
+def pixels_in(page):
+    links = attributes(page.locator(".pair").first, "image", "href")
+    return [np.asarray(Image.open(io.BytesIO(base64.b64decode(n.split(",")[1])))) for n in links]
+
+
+def test_a_body_is_drawn_by_its_visible_points(page_of):
+    points = np.zeros((1, 17, 3))
+    points[0, [5, 7]] = [[10, 5, 1], [20, 15, 1]]  # a shoulder and its elbow
+    person = {"boxes": [[2, 3, 40, 25, 0.9, 0]]}
+    page = page_of(None, person | {"keypoints": points}, person | {"keypoints": points * [2, 1, 1]})
+    in_float, in_int8 = page.locator(".pair").first.locator("svg").all()
+    assert "M200.0 150.0 100.0 50.0 " in attributes(in_float, "path", "d")
+    assert attributes(in_int8, "circle", "cx") == ["200.0", "400.0"]
+
+
+def test_each_boxs_mask_is_drawn_with_where_they_differ(page_of):
+    masks, thing = np.zeros((2, 1, 26, 52), bool), {"boxes": [[2, 3, 40, 25, 0.9, 0]]}
+    masks[0, :, 5:20, 5:30] = masks[1, :, 5:20, 5:20] = True
+    page = page_of(None, thing | {"masks": masks[0]}, thing | {"masks": masks[1]})
+    _, in_float, _, _, _, difference = pixels_in(page)
+    assert np.array_equal(in_float[..., 3] > 0, masks[0, 0])
+    assert np.array_equal(difference[..., 3] > 0, masks[0, 0] != masks[1, 0])
+
+
+@pytest.mark.parametrize("key", ["depth", "picture"])
+def test_a_map_takes_the_photos_place(page_of, key):
+    ramp = np.tile(np.linspace(0.2, 0.6, 52), (26, 1))
+    spoilt = np.where(np.arange(52) < 45, ramp, 1)
+    in_float, in_int8, _, difference = pixels_in(page_of(key, ramp, spoilt))
+    assert in_float[:, :5].mean() < in_float[:, -5:].mean() <= in_int8[:, -5:].mean() + 10
+    assert np.array_equal(difference[..., 3] > 128, ramp != spoilt)
 
 
 def test_a_text_that_a_model_reads_stays_text(page_of):
