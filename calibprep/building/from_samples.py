@@ -372,7 +372,10 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
     )
     if (first := next(samples, None)) is None:
         raise DataError(
-            "too-few", "", "the iterable gives no sample", "A generator runs only once."
+            "too-few",
+            "",
+            "the iterable gives no sample",
+            "A generator can be read only once, so make it anew.",
         )
     current, warnings = None, []
     if recipe:

@@ -42,7 +42,8 @@ def compare_command(
     else:
         given["count"] = None  # it was the calibration's
         is_from_photos = held_out and not is_surely_a_set(data)
-        if is_from_photos and load_model(models[1]).calibration_photos:
+        can_be_named = models[1].lower().endswith(".onnx")  # anything else is taken for a pattern
+        if is_from_photos and can_be_named and load_model(models[1]).calibration_photos:
             given["exclude"] = models[1]
     if is_surely_a_set(sources):
         for_sets = {*RECIPE_OPTIONS, "recipe", "input", "labels", "count"}

@@ -94,7 +94,7 @@ def _not_p6(head: bytes) -> Problem:
         message = f"{INVALID}: it is a {kind} file"
     else:
         message = f"{INVALID}: it " + (f"starts with {repr(head[:8])[1:]}" if head else "is empty")
-    return error("not-p6", "", f"{message}, expected P6", "Such a reader takes it for noise.")
+    return error("not-p6", "", f"{message}, expected P6", "A simple reader loads noise.")
 
 
 def _faults(found: Netpbm, length: int, after_pixels: bytes) -> list[Problem]:

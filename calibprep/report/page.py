@@ -168,7 +168,10 @@ def _origins(content: Manifest) -> Iterator[_Section]:
         absent = ", ".join(name for name, count in content.classes.items() if not count)
         note = f"{len(present):,} of {counted(len(content.classes), 'class')} appear."
         yield _Section("Class coverage", note, present, [("Absent", absent)] if absent else [])
-    notes_by_title = {"Skipped files": content.skipped, "Notes from the build": content.warnings}
+    notes_by_title = {
+        "Skipped files and regions": content.skipped,
+        "Notes from the build": content.warnings,
+    }
     for title, notes in notes_by_title.items():
         rows = [(note.source, note.code, note.message) for note in notes]
         yield _Section(title, "" if rows else "None.", rows=rows)

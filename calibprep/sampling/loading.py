@@ -81,7 +81,7 @@ class Loader:
                 with _naming(name):
                     fitted = self._pixels.run(peak, partial(_decoded, picture, steps))
                 if self._cuts and picture.upright_size != planned_size:
-                    message = "keeps its orientation behind its pixels, where regions cannot follow"
+                    message = "stores its orientation after its pixels, so no region can be cut"
                     raise DataError("damaged", name, message, "Save it upright.")
                 yield Photo(picture, source_hash, fitted)
 

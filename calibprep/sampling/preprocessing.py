@@ -56,7 +56,9 @@ class SampleSpec:
     def fix(self, made: list[Input], by_recipe: str | None = None) -> None:
         """Settle the inputs: these and the constants, in the model's order."""
         if twice := [each.name for each in made if each.name in self.constants]:
-            raise UsageError(f"the input {twice[0]!r} has both samples and a constant", "Drop one.")
+            raise UsageError(
+                f"the input {twice[0]!r} has both samples and a constant", "Give only one."
+            )
         inputs = [*made, *(_form_of(name, array) for name, array in self.constants.items())]
         for problem in self.model.problems(inputs, by_recipe) if self.model else ():
             if problem.severity == "error":

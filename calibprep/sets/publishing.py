@@ -69,7 +69,7 @@ def _check_replaceable(output: StrPath, final: Path, force: bool) -> None:
     try:
         ours = {manifest.NAME, lists.NAME, *manifest.read(final).names_on_disk}
     except DataError as cause:
-        message = f"has a manifest that {cause.problem.message}, so its files are not known as ours"
+        message = f"has a manifest that {cause.problem.message}, so its own files are not known"
         raise UsageError(message, "Delete it yourself, or give another output.", output) from cause
     folders = {name.rpartition("/")[0] for name in ours}
     present = {path.relative_to(final).as_posix(): path.is_dir() for path in final.rglob("*")}

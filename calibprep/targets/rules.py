@@ -115,7 +115,7 @@ def count_warnings(target: Target, count: int) -> list[Problem]:
         return []
     verb = "reads" if target.size else "advises"
     message = f"the set has {counted(count, 'image')}, and {target.about} {verb} {target.advised:,}"
-    hint = "It exits at the end of a shorter list. " if target.size else ""
+    hint = "The tool stops with an error if the list is shorter. " if target.size else ""
     return [warning("few-images", "", message, f"{hint}Build with --count {target.advised}.")]
 
 

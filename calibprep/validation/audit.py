@@ -171,7 +171,10 @@ def judge_structure(
     if sum(m.is_noise for m in measures) > len(measures) / 2:
         hint = "Calibrate on real photos. For raw files, check the size and the dtype."
         return [warning("noise", "", "most images look like random noise", hint)]
-    message, hint = "looks scrambled, as by a reshape from the other layout", "Look at its report."
+    message, hint = (
+        "looks scrambled, as by a reshape from the other layout",
+        "See `calibprep report`.",
+    )
     return [_warning("wrong-layout", m, message, hint) for m in measures if m.is_scrambled]
 
 

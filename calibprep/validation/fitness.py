@@ -131,7 +131,7 @@ def _batch_problems(
     count, problems = inventory.main.count, []
     sizes = {file.count for file in inventory.main.files if file.is_readable} - {batch_size}
     if target and target.feeds_whole_files and sizes:
-        message = f"{target.about} feeds whole files: {max(sizes)} images, not {batch_size}"
+        message = f"{target.about} runs each file as a batch, of {max(sizes)} and not {batch_size}"
         problems.append(error("wrong-shape", "", message, "Build it at the model's batch size."))
     if 0 < count < batch_size:
         message = f"{counted(count, 'image')} are too few for a batch of {batch_size}"

@@ -64,3 +64,14 @@ def test_match_and_report_leave_what_they_read(cli):
     cli("report set -o set/000000.png", status=2)
     cli("report set -o notes.html", status=2)
     assert contents(".") == before
+
+
+@pytest.mark.parametrize("command", ["quantize", "calibrate --tensorrt 8.5.2"])
+def test_a_model_or_a_cache_replaces_no_other_file(cli, photos, command):
+    UNIT.save("r.json")
+    classifier("m.onnx")
+    Path("labels.json").write_text('{"images": [], "annotations": []}')
+    before = contents(".")
+    for output in ("r.json", "labels.json", "m.onnx"):
+        cli(command, "m.onnx", photos, "--recipe r.json -o", output, status=2)
+    assert contents(".") == before
