@@ -103,7 +103,7 @@ def test_one_scene_shows_nothing(cli):
         ("photos/0.png t.npy --size 32", "only for a model"),
         ("m.onnx photos --size 64", "the model's is 32x32"),
         ("m.onnx photos --task embedding", "match PHOTO TENSOR"),
-        ("m.onnx photos -o m.onnx", "not replaced"),
+        ("m.onnx photos -o m.onnx", "is an input"),
         ("m.onnx photos -o photos/0.png", "not replaced"),
         ("m.pt photos", "ONNX"),
         ("photos m.onnx", "no such model file"),
