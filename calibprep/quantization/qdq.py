@@ -209,20 +209,24 @@ def _is_depthwise(layer: Node, weight: Array) -> bool:
 
 
 def _largest_pairs(layer: Node, weight: Array, axis: int | None) -> Array:
-    """For each channel, the largest sum of two neighbouring weights, without its sign.
+    """For each channel, the largest sum of a pair of weights, without its sign.
 
-    x86 without VNNI adds two neighbouring products in 16 bits. Inputs reach 255, so that sum
-    cannot saturate while the two weights add up to at most 128 steps. Scaling the sum to 127
-    leaves one step for rounding.
+    x86 without VNNI adds the products of each two neighbouring input channels in 16 bits. Inputs
+    reach 255, so that sum cannot saturate while the two weights add up to at most 128 steps.
+    Scaling the sum to 127 leaves one step for rounding.
     """
-    if axis is None:  # a vector, or a stack of matrices, whose rows meet the input's values
-        rows = np.swapaxes(weight, -1, -2).reshape(1, -1) if weight.ndim > 1 else weight[None]
-    elif layer.op_type == "Conv":  # a kernel is walked with its input channels innermost
-        rows = np.moveaxis(weight, 1, -1).reshape(len(weight), -1)
+    if layer.op_type == "Conv":
+        inputs_last = np.moveaxis(weight, 1, -1)
+    elif axis is None:  # a vector, or a stack of matrices
+        inputs_last = np.moveaxis(weight, max(0, weight.ndim - 2), -1)[None]
     else:
-        rows = np.moveaxis(weight, axis, 0)
-    largest = np.abs(rows[:, :-1] + rows[:, 1:]).max(axis=1, initial=0)
-    return np.asarray(largest[0] if axis is None else largest)
+        inputs_last = np.moveaxis(weight, axis, 0)
+    rows = inputs_last.reshape(len(inputs_last), -1)
+    sums = np.abs(rows[:, :-1] + rows[:, 1:])
+    # With an odd number of input channels, each runtime starts its pairs in other places.
+    if inputs_last.shape[-1] % 2 == 0:
+        sums = sums[:, ::2]
+    return np.asarray(sums.max(axis=1, initial=0).reshape(() if axis is None else -1))
 
 
 def _response(layer: Node, weight: Array, means: Array) -> Array:

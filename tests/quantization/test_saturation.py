@@ -20,6 +20,7 @@ LAYERS = {
     "plain": ("Conv", "x", (16, 12, 3, 3), {}),
     "pointwise": ("Conv", "x", (16, 12, 1, 1), {}),
     "odd_groups": ("Conv", "x", (8, 3, 3, 3), {"group": 4}),
+    "even_groups": ("Conv", "x", (8, 6, 3, 3), {"group": 2}),
     "doubling": ("Conv", "x", (24, 1, 3, 3), {"group": 12}),
     "depthwise": ("Conv", "x", (12, 1, 3, 3), {"group": 12}),
     "gemm": ("Gemm", "rows", (36, 8), {}),
@@ -102,4 +103,4 @@ def test_the_default_gives_up_fewer_steps_than_7_bits(quantized):
 
     default = largest_steps(None)
     assert set(largest_steps(7).values()) == {63} and set(largest_steps(8).values()) == {127}
-    assert default.pop("depthwise") == 127 and all(63 < most < 127 for most in default.values())
+    assert default.pop("depthwise") == 127 and min(default.values()) > 63
