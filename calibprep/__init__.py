@@ -54,10 +54,6 @@ _HOMES = {
     "validate": "checking",
 }
 
-# The package of the same name would take the function's place when it is first imported.
-import_module("calibprep.report")
-del globals()["report"]
-
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:

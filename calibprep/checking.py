@@ -93,7 +93,7 @@ def report(
         output: The file to write: an HTML page, or a PNG of the images alone.
         path, recipe, target, batch_size, model, input, progress, options: As for `validate`.
     """
-    from calibprep.report.page import write_report
+    from calibprep.pages.page import write_report
 
     expected = _expectation(recipe, options, optional_model(model), input, target, batch_size)
     return write_report(path, checked_path("the output", output), expected, progress)

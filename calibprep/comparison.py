@@ -1,13 +1,12 @@
 """The public `compare`: what any INT8 model has lost against its float model."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from calibprep.evaluation.batches import Batches
-from calibprep.evaluation.data import open_batches
+from calibprep.evaluation.data import open_batches, overlap_problems
 from calibprep.evaluation.findings import Findings, verdict_problems
 from calibprep.evaluation.judge import AT_ONCE, Judge
 from calibprep.evaluation.layers import Drop, worst_layers
@@ -15,10 +14,11 @@ from calibprep.evaluation.options import Judging
 from calibprep.evaluation.pairing import Pairing
 from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.models.model import Model, load_model
-from calibprep.problems import Problem, StrPath, UsageError, checked_path, warning
+from calibprep.problems import Problem, StrPath, UsageError, warning
 from calibprep.runtimes import Runner, named_model, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
+from calibprep.system.files import check_output
 from calibprep.system.workers import Progress, meanwhile
 
 _TRACED_SAMPLES = 8
@@ -99,6 +99,7 @@ def compare(
     remedy = "Check the recipe first." if recipe_check.problems or is_clipped else _REMEDY
     problems = [
         *batches.problems,
+        *overlap_problems(int8_model, batches),
         *pairing.problems,
         *recipe_check.problems,
         *findings.problems,
@@ -110,7 +111,7 @@ def compare(
         findings, notes=notes + recipe_check.notes, problems=problems, worst_layers=layers.result()
     )
     if page:
-        from calibprep.report.comparison import write_comparison
+        from calibprep.pages.comparison import write_comparison
 
         judgement = replace(judgement, findings=result)
         write_comparison(page, judgement, judge, (str(model), candidate.name))
@@ -126,11 +127,9 @@ def _checked_page(report: StrPath | None) -> Path | None:
     """Before the work, which may take minutes."""
     if report is None:
         return None
-    page = checked_path("--report", report)
-    if page.suffix.lower() not in (".html", ".htm") or os.path.isdir(page):
+    page = check_output(report, "HTML page")
+    if page.suffix.lower() not in (".html", ".htm"):
         raise UsageError("is not the name of an HTML file", "Give --report page.html.", page)
-    if any(os.path.isfile(folder) for folder in page.parents):
-        raise UsageError("has a file in place of a folder", "Give --report another path.", page)
     return page.absolute()
 
 

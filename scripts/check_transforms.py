@@ -63,9 +63,3 @@ with tempfile.TemporaryDirectory() as work:
     torch.manual_seed(0)
     (noticed,) = cp.build(photos, f"{work}/training", training, count=32).warnings
     print(noticed)
-    tensors = torch.from_numpy(cp.BatchStream(f"{work}/compose", 32)[0])
-    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(tensors), 8)
-    assert np.array_equal(
-        np.concatenate([f["x"] for f in feeders.feed_dicts(loader, "x")]), tensors
-    )
-    print("A DataLoader feeds a feeder.")

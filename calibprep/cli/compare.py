@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from calibprep.cli import terminal
 from calibprep.cli.judging import JudgingFlags, OutputFlags, findings_lines, run_and_show
-from calibprep.cli.options import DataFlags, Text, argument, common, rare
+from calibprep.cli.options import CompareDataFlags, Text, argument, common, rare
 
 if TYPE_CHECKING:
     from calibprep.evaluation.findings import Findings
@@ -23,7 +23,7 @@ def compare(
         Text, common("--report", "PAGE.html", "Write a page with the worst photos.")
     ] = None,
     judging: JudgingFlags,
-    samples: DataFlags,
+    samples: CompareDataFlags,
     no_saturation: Annotated[
         bool, rare("--no-saturation", None, "Judge as on Arm or an NPU, which do not saturate.")
     ] = False,

@@ -131,9 +131,10 @@ def _in_whole_batches(count: int, options: Options) -> int:
 def _batches(
     model: Model, data: Any, options: Options, labels: Any = None, kind: Kind | None = None
 ) -> Batches:
-    split_of_labels = None
+    of_the_labels = Narrowing()
     if labels is not None and is_surely_a_set(data):
-        split_of_labels, options = options.split, replace(options, split=None)
+        of_the_labels = Narrowing(images=options.images, split=options.split)
+        options = replace(options, images=None, split=None)
     options = replace(options, wants_labels=options.wants_labels and labels is None)
     with open_samples(data, options, kind) as (samples, source):
         batches = Batches(**vars(samples), model=model, progress=options.progress)
@@ -143,10 +144,10 @@ def _batches(
         if source:
             batches = with_own_labels(batches, source)
     if labels is not None:
-        return with_labels_from(_as_photos(batches) or batches, labels, split_of_labels)
+        return with_labels_from(_as_photos(batches) or batches, labels, of_the_labels)
     if options.wants_labels and (photos := _as_photos(batches)):
         with suppress(CalibprepError):  # they have no labels
-            return with_labels_from(photos, data, None)
+            return with_labels_from(photos, data, Narrowing())
     return batches
 
 

@@ -37,9 +37,9 @@ def with_own_labels(batches: Batches, source: Source) -> Batches:
     return _labelled(batches, source, {each.source: each.source for each in batches.origins})
 
 
-def with_labels_from(batches: Batches, given: Any, split: str | None) -> Batches:
+def with_labels_from(batches: Batches, given: Any, narrowing: Narrowing) -> Batches:
     """A photo is known by its bytes where the sample records them, and else by its name."""
-    source = open_sources(given, Narrowing(split=split, wants_truth=True))
+    source = open_sources(given, narrowing._replace(wants_truth=True))
     with source.resources:
         if source.truth is None:
             unused = (str(note) for note in source.warnings if note.code == "annotations-unused")

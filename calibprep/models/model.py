@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from calibprep.models import files
-from calibprep.models.graph import MOST_BYTES, Graph, onnx, ordered_graph
+from calibprep.models.graph import MOST_BYTES, Graph, ordered_graph
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, error, one_of, warning
 from calibprep.problems.wording import dimensions, some
@@ -71,9 +71,9 @@ class Model:
             message = f"is {megabytes:,} MB with its weights, expected 2,000 MB at most"
             hint = "Split the model, or use ONNX Runtime's own quantizer."
             raise UsageError(message, hint, self.path)
-        graph, folder = self.structure, os.fspath(self._absolute_path.parent)
+        graph = self.structure
         try:
-            onnx().load_external_data_for_model(graph.model, folder)
+            files.load_weights(graph.model, self._absolute_path)
         except Exception as cause:  # onnx raises its own kinds
             message = f"has weights in other files that cannot be read ({cause})"
             raise UsageError(message, "Copy the model's files again.", self.path) from cause

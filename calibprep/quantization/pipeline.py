@@ -15,7 +15,7 @@ from calibprep.evaluation.recipe_doubt import RecipeCheck, check_recipe
 from calibprep.models.graph import Graph, is_layer
 from calibprep.models.model import Model
 from calibprep.models.plugins import refuse_plugins
-from calibprep.problems import Problem, UsageError, one_of, warn, warning
+from calibprep.problems import Problem, one_of, warn, warning
 from calibprep.problems.wording import counted
 from calibprep.quantization import float_layers
 from calibprep.quantization.float_layers import Trial, Trials
@@ -23,6 +23,7 @@ from calibprep.quantization.quantizer import Quantizer
 from calibprep.quantization.ranges import METHODS
 from calibprep.quantization.schemes import Scheme
 from calibprep.runtimes import onnx_runtime
+from calibprep.system.files import check_output
 from calibprep.system.linux import release_freed_memory
 
 _TUNING_SAMPLES = 32
@@ -76,7 +77,7 @@ def run(
     one_of("--method", options.method, METHODS)
     float_layers.checked_count(options.float_layers)
     refuse_plugins(model.float_graph(), model)
-    data = _opened(model, source, output, options)
+    data = _opened(model, source, output, scheme, options)
     with onnx_runtime.running(model):
         trial, advice, recipe_check = _searched(model, data, scheme, options, output)
         quantizer, in_float, findings = trial.quantizer, trial.layers, trial.judgement.findings
@@ -107,12 +108,12 @@ def run(
     return Outcome(trial, quantized, result, data.calibration, data.check)
 
 
-def _opened(model: Model, source: Any, output: Path, options: QuantizeOptions) -> CalibrationData:
+def _opened(
+    model: Model, source: Any, output: Path, scheme: Scheme, options: QuantizeOptions
+) -> CalibrationData:
     data = open_calibration(model, source, **options.data)
-    inputs = [*model.files, *data.calibration.files, *data.check.files]
-    is_an_input = output.exists() and any(p.exists() and output.samefile(p) for p in inputs)
-    if output.is_dir() or is_an_input:
-        raise UsageError("is a folder or an input", "Give the name of a new file.", output)
+    inputs = [*model.files, *data.calibration.files, *data.check.files, *options.data.values()]
+    check_output(output, "TensorRT cache" if scheme.is_cache else "ONNX model", inputs)
     for problem in data.problems:
         if problem.code == "remainder":  # as a stream does
             warn(problem)

@@ -138,8 +138,9 @@ class ModelRunner:
     def _other_inputs(self, feed: Feed) -> DataError:
         message = f"its {some(self._inputs, 10)}, but the float model gets {described(feed)}"
         hint = (
-            "Export both with the same inputs, size and batch size. If it takes other values, "
-            "such as raw pixels, give FILE.py:FUNCTION that converts them and runs it."
+            "If the float model takes any size, give the INT8 model's size with --size. Otherwise "
+            "export both with the same inputs. If the INT8 model takes other values, such as raw "
+            "pixels, give FILE.py:FUNCTION that converts them and runs it."
         )
         return DataError("other-inputs", self.model, message, hint)
 

@@ -142,7 +142,7 @@ def _check_count(folder: Path, keys: list[Numbers], set_size: int, compared: int
         if gaps := sorted({*range(1, max(numbers, default=0))} - numbers):
             message += f"; these numbers are missing: {some(gaps)}"
             raise DataError("too-few-outputs", folder, message, hint)
-        hint += f" If these are its first samples, give --count {len(keys)}."
+        hint += f" If these are its first samples, give --count {len(keys)} --select first."
     if len(keys) < compared:
         raise DataError("too-few-outputs", folder, message, hint)
 

@@ -1,7 +1,6 @@
 """What a set on disk holds, from its manifest or its list, and from its files' headers."""
 
 import os
-import struct
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +29,7 @@ from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, 
 from calibprep.sets.listing import files_in, follow_list
 from calibprep.sources import as_list, find_listed, is_our_set, read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
+from calibprep.sources.storage.archives import data_start
 from calibprep.system.files import open_regular
 from calibprep.system.text import parse_json, read_text
 from calibprep.targets import lists
@@ -163,11 +163,9 @@ def _member_spans(path: Path) -> dict[str, tuple[int, int]]:
     try:
         with open_regular(path)[0] as stream:
             for member in zipfile.ZipFile(stream).infolist():
-                stream.seek(member.header_offset + 26)  # to the lengths of its name and its extras
-                start = member.header_offset + 30 + sum(struct.unpack("<HH", stream.read(4)))
                 if member.compress_type == zipfile.ZIP_STORED:
-                    spans[member.filename] = start, member.file_size
-    except (OSError, ValueError, NotImplementedError, struct.error, zipfile.BadZipFile):
+                    spans[member.filename] = data_start(stream, member), member.file_size
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return {}  # reading a member will say what is wrong
     return spans
 

@@ -82,7 +82,7 @@ def test_a_set_of_boxes_is_checked_on_boxes():
 def test_photos_in_place_of_a_set(cli, photos, command):
     command += f" {classifier('m.onnx')} {photos} -o written"
     assert "--preset" in cli(command, status=2).err
-    result = cli(command, "--scale 1/255 --count 9 --json").json
+    result = cli(command, "--scale 1/255 --count 9 --task classes --json").json
     assert (result["calibration_samples"], result["samples"]) == (9, 3)
     assert (result["checked_on_the_set"], result["task"]) == (False, "classes")
 
@@ -101,15 +101,15 @@ def test_labelled_photos_give_the_points_lost(cli, calib, command):
     recipe, model = cp.BatchStream(calib).recipe, classifier("m.onnx")
     photos = sorted(Path("more").iterdir())
     classes = results(model, [recipe.apply(photo)[None] for photo in photos]).argmax(axis=1)
-    classes[:10] = (classes[:10] + 1) % 10
+    classes[:4] = (classes[:4] + 1) % 10
     Path("labels.txt").write_text(
         "".join(f"{p} {c}\n" for p, c in zip(photos, classes, strict=True))
     )
     command += f" m.onnx {calib} -o written --check labels.txt"
     labelled = cli(command, "--json").json["labelled"]
-    assert labelled["float"] == pytest.approx(75)
-    assert labelled["loss"] == pytest.approx(75 - labelled["int8"])
-    assert "75.0" in cli(command).out
+    assert labelled["float"] == pytest.approx(90)
+    assert labelled["loss"] == pytest.approx(90 - labelled["int8"])
+    assert "90.0" in cli(command).out
 
 
 def test_a_set_to_check_on_gives_the_figures_of_compare(calib):

@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 from PIL import Image
 
+from calibprep.pages.pictures import Viewer, contact_sheet, encoded
 from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped
 from calibprep.problems.codes import MEANINGS
-from calibprep.problems.wording import counted, dimensions, visible, where
+from calibprep.problems.wording import counted, dimensions, some, visible, where
 from calibprep.recipes.description import canvas_in_words, formula, values_in_words
-from calibprep.report.pictures import Viewer, contact_sheet, encoded
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.manifest import Manifest
 from calibprep.system.arrays import Array
@@ -69,17 +69,23 @@ def write_report(
 def _page(validation: Validation, viewer: Viewer) -> str:
     inventory, content = viewer.inventory, viewer.inventory.manifest
     templates = Environment(
-        loader=PackageLoader("calibprep.report", "."), autoescape=True, finalize=_shortened
+        loader=PackageLoader("calibprep.pages", "."), autoescape=True, finalize=_shortened
     )
     templates.globals |= {"most_rows": 200, "meanings": MEANINGS}
     templates.filters |= {"data_url": _data_url, "counted": counted, "number": "{:,}".format}
     templates.filters["whole"] = lambda text: escape(visible(text))
     images = counted(sum(file.apparent_count for file in inventory.main.files), "image")
+    # The inventory's own form is the expected one, which no file need have.
+    shapes = {file.shape for file in inventory.main.files if file.shape and all(file.shape)}
+    if shapes == {inventory.form.shape}:
+        images += f" of {inventory.form}"
+    elif shapes:
+        images += f" of {some(sorted(map(dimensions, shapes)), 2)}"
     return (
         templates.get_template("page.html")
         .render(
             name=os.path.basename(os.path.abspath(inventory.root)),
-            summary=f"{images} of {inventory.form}, in {inventory.main.format.upper()} files",
+            summary=f"{images}, in {inventory.main.format.upper()} files",
             validation=validation,
             findings=[_finding(alike, viewer) for alike in grouped(validation.problems)],
             sheet=viewer.sheet(),

@@ -18,9 +18,9 @@ from calibprep.evaluation.findings import VERDICT_CODES, WorstSample
 from calibprep.evaluation.judge import Difference, Judge, Judgement
 from calibprep.evaluation.overlap import iou
 from calibprep.evaluation.verdict import MEANINGS
+from calibprep.pages.pictures import encoded
 from calibprep.problems import StrPath, grouped
 from calibprep.problems.wording import counted, percent, visible
-from calibprep.report.pictures import encoded
 from calibprep.system.arrays import Array
 from calibprep.system.files import write_whole
 
@@ -62,7 +62,7 @@ def write_comparison(
 ) -> None:
     """`models` names the float model and the INT8 one."""
     templates = Environment(
-        loader=PackageLoader("calibprep.report", "."), autoescape=True, finalize=_shown
+        loader=PackageLoader("calibprep.pages", "."), autoescape=True, finalize=_shown
     )
     templates.filters |= {"data_url": _data_url, "counted": counted, "percent": percent}
     result, differences = judgement.findings, judgement.differences
