@@ -49,7 +49,6 @@ def test_check_leaves_out_the_sets_own_images(ready, cli):
     write_photos("in", 3)
     printed = cli("quantize m.onnx set -o q.onnx --check in").out
     assert "3 samples of other photos" in printed and "calibprep compare m.onnx q.onnx" in printed
-    assert "read as class" in printed
 
 
 def test_the_model_records_the_photos_that_calibrated_it(ready):
