@@ -240,6 +240,7 @@ def parsed(arguments):
     add("--tool", action="append", choices=tools.TOOLS, metavar="TOOL", help="only these")
     add("--seeds", type=int, default=3)
     add("--photos", type=int, help="the most that a vendor's tool is scored on")
+    add("--python", default=sys.executable, help="the one that quantizes, as RKNN's onnx is old")
     add("--jobs", type=int, default=2, help="processes, each with one thread")
     return parser.parse_args(arguments)
 
@@ -248,7 +249,8 @@ def main(arguments=None):
     given = parsed(arguments)
     os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "NNCF_CI": "1"}
     os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    bench = Bench(given.data, given.exported, given.cache, given.run, given.baseline, given.photos)
+    bench = Bench(given.data, given.exported, given.cache, given.run, given.baseline)
+    bench = bench._replace(most_photos=given.photos, python=given.python)
     table, usual_models = TABLES[given.table]
     models, seeds, failed = given.model or usual_models, range(given.seeds), []
     if missing := [str(file) for file in map(bench.model_file, models) if not file.exists()]:

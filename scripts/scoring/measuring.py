@@ -58,6 +58,7 @@ class Bench(NamedTuple):
     run: str = "current"
     baseline: Path | None = None  # a checkout of the release to compare with
     most_photos: int | None = None  # in a vendor's tool, as simulators are slow
+    python: str = sys.executable  # which makes the variants
 
     def model_file(self, model):
         shipped = self.data / f"models/{model}.onnx"
@@ -141,7 +142,7 @@ class Bench(NamedTuple):
             code = self.baseline if variant.is_baseline else Path(cp.__file__).parent.parent
             arguments = [variant.tool, self.model_file(variant.model), data, output]
             process = subprocess.run(
-                [sys.executable, "-m", "scoring.tools", *arguments],
+                [self.python, "-m", "scoring.tools", *arguments],
                 cwd=Path(__file__).parent.parent,
                 env=os.environ | {"PYTHONPATH": str(code)},
                 capture_output=True,
