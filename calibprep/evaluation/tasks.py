@@ -205,13 +205,15 @@ def _mask(probe: Probe, name: str, probed: Array) -> _Reader | None:
 
     def answer(values: Array) -> Mask:
         scores = _channels_last(values, axis)[0]
-        if classes > 1:
-            found = scores.argmax(axis=2)
-        elif holds_indices:
-            found = scores[..., 0].round()
-        else:
-            found = scores[..., 0] > (0.5 if are_probabilities else 0)
-        return Mask(found.astype(np.int32), probe.size)
+        if holds_indices:
+            return Mask(scores[..., 0].round().astype(np.int32), probe.size)
+        logits = scores.astype(np.float32, copy=False)
+        if are_probabilities:
+            both = np.dstack([1 - logits, logits]) if classes == 1 else logits
+            logits = np.log(both.clip(min=1e-9))
+        elif classes == 1:
+            logits = np.dstack([np.zeros_like(logits), logits])
+        return Mask(logits.argmax(axis=2).astype(np.int32), probe.size, logits)
 
     is_named = axis is not None and _MASK_WORDS.search(name)
     if probed.dtype.kind != "f":

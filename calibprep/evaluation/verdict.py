@@ -25,6 +25,7 @@ OWN_SCORE = "--metric"  # its key among the scores
 
 _LEAST_SQNR_DB = 7.0  # of an output that is read. Halving all its values gives 6 dB.
 _MOST_GAIN, _LEAST_CHANGE_OF_UNITS = 1.4, 16
+_NEAR_DRIFT = 0.3  # of its limit
 _LEAST_LABELLED = 20  # samples, before their labels count
 
 
@@ -143,9 +144,8 @@ def _of_an_answer(key: str, agreement: Agreement, evidence: Evidence) -> Iterato
         reason = f"It loses {missed}, and a sound model at most {percent(limits.most_missed)}."
         yield Objection("doubtful", reason, key, suggests_a_large_loss=True)
     elif harm > limits.sound or agreement.mean(total.drift) > limits.most_drift:
-        yield Objection(
-            "doubtful", f"Its {noun} are further from float's than a sound model's.", key
-        )
+        reason = f"Its {noun} are further from float's than a sound model's."
+        yield Objection("doubtful", reason, key, suggests_a_large_loss=limits.is_doubt_costly)
     elif (noise := worst_db(evidence.signal.figures())) is not None and noise < limits.least_db:
         yield Objection("doubtful", f"Its {noun} have a column SNR of only {noise:.1f} dB.")
 
@@ -172,9 +172,10 @@ def _is_near_a_limit(agreement: Agreement) -> bool:
     total, limits = agreement.total, agreement.kind.limits
     if agreement.answered < limits.least_answered:
         return True
-    # Half a miss is added, as a few answers without any do not prove that there is none.
-    missed = (total.missed + 0.5) / (total.found + 1)
-    missed_error = math.sqrt(missed * (1 - missed) / (total.found + 1))
+    if abs(agreement.mean(total.drift) / limits.most_drift - 1) < _NEAR_DRIFT:
+        return True
+    missed = total.missed / (total.found or 1)
+    missed_error = math.sqrt(missed * (1 - missed) / (total.found or 1))
     may_miss = limits.most_missed < 1 and abs(missed - limits.most_missed) < 2 * missed_error
     return may_miss or abs(agreement.mean(total.harm) - limits.sound) < 2 * agreement.harm_error
 

@@ -115,8 +115,8 @@ BARE, TEXT = {"is_bare": True}, {"kind": str}
 SIDES = {  # the answers on one side of a limit, and those on the other
     ("sound", "doubtful"): {
         "classes": (labels(2), labels(4)),
-        "classes that float was unsure of": (labels(25, sure=0.55), labels(35, sure=0.55)),
-        "probabilities": (labels(0, shift=0.12), labels(0, shift=0.13)),
+        "classes that float was unsure of": (labels(16, sure=0.55), labels(17, sure=0.55)),
+        "probabilities": (labels(0, shift=0.05), labels(0, shift=0.06)),
         "texts": (labels(4, **TEXT), labels(6, **TEXT)),
         "bare labels": (labels(5, **BARE), labels(7, **BARE)),
         "bare texts": (labels(5, **BARE, **TEXT), labels(7, **BARE, **TEXT)),
@@ -128,7 +128,7 @@ SIDES = {  # the answers on one side of a limit, and those on the other
         "masks": (masks(91), masks(89)),
         "points": (points(1.2), points(1.3)),
         "embeddings": (embeddings(0.981), embeddings(0.979)),
-        "instance masks": (instance_masks(95), instance_masks(93)),
+        "instance masks": (instance_masks(94), instance_masks(92)),
         "keypoints": (keypoints(0.976), keypoints(0.974)),
         "visibility": (keypoints(flipped=7), keypoints(flipped=9)),
         "depths": (depths(19), depths(21)),
@@ -137,13 +137,13 @@ SIDES = {  # the answers on one side of a limit, and those on the other
         "tags": (tags(3), tags(5)),
     },
     ("doubtful", "broken"): {
-        "classes": (labels(11), labels(13)),
+        "classes": (labels(23), labels(25)),
         "few classes": (labels(2, count=10), labels(4, count=10)),
         "texts": (labels(11, **TEXT), labels(13, **TEXT)),
         "bare labels": (labels(49, **BARE), labels(51, **BARE)),
         "moved boxes": (boxes(overlap=0.76), boxes(overlap=0.74)),
         "lower scores": (boxes(ratio=0.39), boxes(ratio=0.36)),
-        "masks": (masks(79), masks(77)),
+        "masks": (masks(71), masks(69)),
         "points": (points(2.7), points(2.8)),
         "embeddings": (embeddings(0.885), embeddings(0.875)),
         "a small class": tuple(boxes(missed=n, count=500, classes=500) for n in (9, 10)),
@@ -280,6 +280,16 @@ def test_a_small_class_in_a_mask_is_not_hidden_by_a_large_one():
         "INT8's masks overlap float's by 96% (IoU) in 8 samples.",
         "It differs most on person (0% overlap).",
     ]
+
+
+def test_pixels_that_float_was_unsure_of_cost_little():
+    wanted = np.arange(100).reshape(10, 10) < 50
+
+    def verdict(margin):
+        logits = np.dstack([np.zeros((10, 10)), np.where(wanted, margin, -margin)])
+        return verdict_of([(Mask(wanted * 1, None, logits), Mask(np.roll(wanted, 15) * 1))] * 8)
+
+    assert (verdict(0.1), verdict(9)) == ("sound", "broken")
 
 
 def test_spaces_in_a_text_do_not_count():

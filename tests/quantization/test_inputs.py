@@ -105,7 +105,7 @@ def test_labelled_photos_give_the_points_lost(cli, calib, command):
     Path("labels.txt").write_text(
         "".join(f"{p} {c}\n" for p, c in zip(photos, classes, strict=True))
     )
-    command += f" m.onnx {calib} -o written --check labels.txt"
+    command += f" m.onnx {calib} -o written --check labels.txt --task classes"
     labelled = cli(command, "--json").json["labelled"]
     assert labelled["float"] == pytest.approx(90)
     assert labelled["loss"] == pytest.approx(90 - labelled["int8"])

@@ -64,6 +64,7 @@ class Limits(NamedTuple):
     most_fading: float = 1.25  # the ratio of the two levels
     most_unscored: float = math.inf
     least_db: float = -math.inf  # of column SNR
+    is_doubt_costly: bool = False  # whether models just over these limits lose two points
     least_answered: int = 8  # samples, before their answers can clear a model
 
 

@@ -40,7 +40,7 @@ class InstanceMasks(Answer):
     is_cut_to_box: bool
 
     noun = "masks"
-    limits = Limits(sound=0.06, broken=0.2)
+    limits = Limits(sound=0.07, broken=0.2)
     legend = "Each mask has the colour of its class."
     class_phrase = "the masks of {name} ({share} overlap)"
 
@@ -53,7 +53,7 @@ class InstanceMasks(Answer):
                 found = np.zeros_like(wanted)
             if not (union := np.count_nonzero(wanted | found)):
                 continue
-            iou = np.count_nonzero(wanted & found) / union
+            iou = float(np.count_nonzero(wanted & found) / union)
             harm, kind = weight * (1 - iou), int(self.boxes.rows[ours, 5])
             tally = Tally(weight * iou, harm, weight=weight, harm=harm, drift=harm)
             tally.by_class[kind] = (iou, 1)

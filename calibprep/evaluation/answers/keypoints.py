@@ -45,7 +45,7 @@ class Keypoints(Answer):
     points: Array  # N x K x 3: x and y in the input's pixels, and visibility from 0 to 1
 
     noun = "keypoints"
-    limits = Limits(sound=0.025, broken=0.12, most_unscored=0.08)
+    limits = Limits(sound=0.025, broken=0.12, most_unscored=0.08, is_doubt_costly=True)
     legend = "The dots are the keypoints that a model calls visible."
     unscored_phrase = "It changes the visibility of {} of the keypoints."
     class_phrase = "the keypoints of {name} ({share} alike)"

@@ -25,10 +25,13 @@ class Label(Answer):
     probabilities: Array | None = None
 
     noun = "classes"
-    limits = Limits(sound=0.015, broken=0.06, most_drift=0.125)
+    limits = Limits(sound=0.015, broken=0.12, most_drift=0.055, is_doubt_costly=True)
 
     def tally(self, other: "Label", size: Size | None) -> Tally:
         tally = _tally(self.value == other.value, self.probabilities, other.probabilities)
+        if self.probabilities is not None:
+            # As a share of float's own confidence, which label smoothing keeps low in some models.
+            tally.harm /= float(self.probabilities.max()) or 1
         tally.by_class[self.value] = (tally.kept, 1)
         return tally
 

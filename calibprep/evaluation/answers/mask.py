@@ -33,30 +33,42 @@ _LEAST_REGION = 0.002  # of the mask. A smaller one comes and goes with any nois
 class Mask(Answer):
     classes: Array  # H x W over the input, with 0 for the background
     input_size: Size | None = None
+    logits: Array | None = None  # H x W x C, where the model gives scores
 
     noun = "masks"
-    limits = Limits(sound=0.1, broken=0.22)
     legend = "Each class has a colour of its own."
     class_phrase = "{name} ({share} overlap)"
 
+    def __post_init__(self) -> None:
+        # Without scores, each changed pixel counts in full.
+        self.limits = Limits(sound=0.1 if self.logits is None else 0.05, broken=0.3)
+
     def tally(self, other: "Mask", size: Size | None) -> Tally:
         wanted, found = self.classes, other._shaped_like(self)
-        areas, found_areas, shared = map(_areas, (wanted, found, found[wanted == found]))
-        tally = Tally()
-        for kind in areas.keys() | found_areas.keys():
-            kept, area = shared.get(kind, 0), areas.get(kind, 0)
-            union = area + found_areas.get(kind, 0) - kept
-            tally.kept += kept
-            tally.missed += area - kept
-            tally.added += union - area
+        is_changed = wanted != found
+        lost, gained = wanted[is_changed], found[is_changed]
+        costs = self._costs(is_changed, lost, gained)
+        areas, tally = _areas(wanted), Tally()
+        for kind in areas.keys() | _areas(gained).keys():
+            area, is_lost, is_gained = areas.get(kind, 0), lost == kind, gained == kind
+            missed, added = int(is_lost.sum()), int(is_gained.sum())
+            union = area + added
             # By its side and not its area, so that the road does not hide the people on it.
             weight = math.sqrt(union / wanted.size)
-            tally.weight += weight
-            tally.harm += weight * (1 - kept / union)
+            harm = float(costs[is_lost | is_gained].sum()) / union
+            drift = (missed + added) / union
+            tally.add(Tally(area - missed, missed, added, weight, weight * harm, weight * drift))
             if area >= _LEAST_REGION * wanted.size:
-                tally.by_class[kind] = (kept / union, 1)
-        tally.drift = tally.harm
+                tally.by_class[kind] = (1 - drift, 1)
         return tally
+
+    def _costs(self, is_changed: Array, lost: Array, gained: Array) -> Array:
+        """A changed pixel costs as much as the float model thought its own class the likelier."""
+        if self.logits is None:
+            return np.ones(len(lost))
+        logits, pixels = self.logits[is_changed], np.arange(len(lost))
+        costs: Array = 1 - np.exp(logits[pixels, gained] - logits[pixels, lost])
+        return costs
 
     def _shaped_like(self, other: "Mask") -> Array:
         is_alike = self.classes.shape == other.classes.shape
