@@ -8,7 +8,10 @@ from calibprep.models.graph import Graph
 from calibprep.recipes.recipe import Recipe
 
 _FAULTY_RKNN_RULES = [
-    "seperate_conv_rs_split",  # so spelt in RKNN
+    "fuse_concat_conv",  # which splits an INT8 convolution into two in FP16
+    # These raise errors even in float: the first on FastestDet, the others on newer YOLO11s.
+    "fuse_pad_into_avgpool",
+    "seperate_conv_rs_split",
     "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa",
 ]
 
@@ -43,7 +46,7 @@ def rknn(model: Written) -> Iterator[str]:
 def _rknn_config(model: Written) -> Iterator[str]:
     """RKNN can normalise pixels, but takes an input's second axis for their channels."""
     recipe, settings = model.recipe, "target_platform='rk3588', disable_rules=faulty"
-    yield "# These two rules of RKNN 2.5 fail on newer exports of YOLO11, even in float."
+    yield "# In RKNN 2.5, the first of these rules moves layers to FP16, and the others can fail."
     yield f"faulty = {_FAULTY_RKNN_RULES!r}"
     if recipe and recipe.scale and recipe.layout == "nchw":
         for name, values in (("std_values", recipe.std), ("mean_values", recipe.mean)):
