@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from calibprep.evaluation.batches import Batches
+from calibprep.evaluation.causes import Case, proved_causes, unguarded_float_layers
 from calibprep.evaluation.data import open_batches, overlap_problems
 from calibprep.evaluation.findings import Findings, verdict_problems
+from calibprep.evaluation.interpretation import photo_input
 from calibprep.evaluation.judge import AT_ONCE, Judge
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.options import Judging
@@ -15,15 +17,17 @@ from calibprep.evaluation.pairing import Pairing
 from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.models.model import Model, load_model
 from calibprep.problems import Problem, StrPath, UsageError, warning
-from calibprep.runtimes import Runner, named_model, open_runner
+from calibprep.problems.codes import MEANINGS
+from calibprep.recipes.recipe import values_of
+from calibprep.runtimes import Candidate, named_model, onnx_runtime, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
 from calibprep.system.files import check_output
 from calibprep.system.workers import Progress, meanwhile
 
 _TRACED_SAMPLES = 8
+_GUESSED_CAUSE = "outputs-unrelated"  # which a proved cause overrules
 _ENOUGH_FOR_A_LONG_CHECK = 96  # samples, beside which a long check of the recipe costs little
-_REMEDY = "Check its calibration data, or keep more of its layers in float."
 
 
 def compare(
@@ -93,22 +97,32 @@ def compare(
     pairing = Pairing(model, candidate)
     judgement = judge.judge(candidate, aligned=pairing.aligned)
     findings = judgement.findings
-    with meanwhile(lambda: _worst_layers(model, candidate, batches)) as layers:
+    causes = [] if findings.verdict == "sound" else _causes(model, judge, candidate, pairing)
+    with meanwhile(lambda: [] if causes else _worst_layers(model, candidate, batches)) as layers:
         recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)
-    is_clipped = any(problem.code == "input-clipped" for problem in pairing.problems)
-    remedy = "Check the recipe first." if recipe_check.problems or is_clipped else _REMEDY
+    if causes:
+        remedy = "Fix the cause above, and compare again."
+    else:
+        remedy = "Check the recipe first." if recipe_check.problems else _advice(candidate.model)
+    reasons = [*dict.fromkeys(f"Cause: {MEANINGS[cause.code]}" for cause in causes)]
     problems = [
         *batches.problems,
         *overlap_problems(int8_model, batches),
-        *pairing.problems,
+        *(each for each in pairing.problems if not causes or each.code != _GUESSED_CAUSE),
         *recipe_check.problems,
         *findings.problems,
         *([] if labels is None else _unused_labels_problems(findings)),
+        *causes,
         *verdict_problems(findings.verdict, candidate.name, remedy),
     ]
     notes = [*_swapped_notes(model), *batches.notes, *pairing.notes, *findings.notes]
     result = replace(
-        findings, notes=notes + recipe_check.notes, problems=problems, worst_layers=layers.result()
+        findings,
+        reasons=reasons + findings.reasons,
+        summary=findings.summary + reasons,
+        notes=notes + recipe_check.notes,
+        problems=problems,
+        worst_layers=layers.result(),
     )
     if page:
         from calibprep.pages.comparison import write_comparison
@@ -118,9 +132,42 @@ def compare(
     return result
 
 
-def _file_runner(int8: Model | None, like: Model, no_saturation: bool) -> Runner | None:
+def _file_runner(int8: Model | None, like: Model, no_saturation: bool) -> Candidate | None:
     """Other runners need the samples first, or the caller's thread."""
     return ModelRunner(int8, like, AT_ONCE, no_saturation) if int8 else None
+
+
+def _causes(model: Model, judge: Judge, candidate: Candidate, pairing: Pairing) -> list[Problem]:
+    reading, recipe = judge.interpretation, judge.batches.recipe
+    case = Case(
+        model,
+        judge.reference,
+        candidate,
+        pairing.firsts,
+        reading.selections,
+        reading.decoder.reads if reading.decoder else {},
+        photo_input(model, judge.batches),
+        values_of(recipe) if recipe else None,
+    )
+    return proved_causes(case)
+
+
+def _advice(int8: Model | None) -> str:
+    """What to try when no cause is proved."""
+    in_float = "keep the layers where the error grows in float"
+    if int8 is None:
+        from calibprep.quantization.schemes import SCHEMES
+
+        return (
+            f"Try `calibprep quantize --for TOOL`, where TOOL is one of {', '.join(SCHEMES)}. "
+            "In another tool, keep more layers in float, and `calibprep validate` its set."
+        )
+    if int8.format == "tflite":
+        return "Keep more layers in float or in 16 bits, and `calibprep validate` its set."
+    if onnx_runtime.TARGET_KEY in int8.metadata:
+        return f"Quantize it again with --max-loss, or {in_float} with --exclude."
+    tool = "tensorrt" if onnx_runtime.is_for_another_tool(int8.graph) else "onnxruntime"
+    return f"Try `calibprep quantize --for {tool}`, or {in_float}."
 
 
 def _checked_page(report: StrPath | None) -> Path | None:
@@ -136,7 +183,7 @@ def _checked_page(report: StrPath | None) -> Path | None:
 def _swapped_notes(model: Model) -> list[str]:
     has_scales = any(each.quantization for each in [*model.inputs, *model.outputs])
     if has_scales or (model.format == "onnx" and model.structure.is_quantized):
-        return [f"{model} is taken as the float model, as it comes first, but it is quantized."]
+        return [f"{model} is quantized, but it was given first and so counts as the float model."]
     return []
 
 
@@ -152,15 +199,17 @@ def _unused_labels_problems(findings: Findings) -> list[Problem]:
 
 def _how_to_score(findings: Findings) -> str:
     if findings.task is None:
-        return "Give --task or --decode, as we cannot decode the outputs."
+        return "Give --task or --decode, because the outputs could not be decoded."
     return "A detector needs labelled boxes, and a classifier one of its classes for each photo."
 
 
-def _worst_layers(model: Model, candidate: Runner, batches: Batches) -> list[Drop]:
-    if not isinstance(candidate, ModelRunner) or "tflite" in (model.format, candidate.model.format):
+def _worst_layers(model: Model, candidate: Candidate, batches: Batches) -> list[Drop]:
+    if candidate.model is None or "tflite" in (model.format, candidate.model.format):
         return []
     feeds = replace(batches, progress=None).at_most(_TRACED_SAMPLES).feeds()
+    graph, int8 = model.graph, candidate.model.graph
+    in_int8 = {layer.name for layer in graph.layers}.difference(unguarded_float_layers(int8))
     try:
-        return worst_layers(model.graph, candidate.model.graph, feeds)
+        return worst_layers(graph, int8, feeds, in_int8)
     except RuntimeFailure:  # some models run only with their inner tensors hidden
         return []

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from calibprep.sources.source import Source
 from calibprep.system.files import check_output
 from calibprep.system.opencv import opencv
 from calibprep.system.workers import Workers
+from calibprep.targets.cutting import head_warnings
+from calibprep.targets.table import target_named
 from calibprep.version import __version__
 
 
@@ -85,6 +88,8 @@ def build(
     elif target is None and format is None and (transform or spec.constants):
         format = "npy"
     assembly = Assembly(output, target, format, chosen.per_batch, recipe, spec)
+    cut = target_named(target).cut if target else None
+    of_the_model = head_warnings(chosen.model, cut) if chosen.model and cut else []
     given = as_list(source)
     check_output(output, None, [*given, chosen.images])
     with (
@@ -92,7 +97,8 @@ def build(
         (opened := open_sources(given, chosen.narrowing)).resources,
     ):
         check_output(output, None, opened.folders)
-        return _fill(assembly, staging, opened, chosen, transform, recorded)
+        result = _fill(assembly, staging, opened, chosen, transform, recorded)
+    return replace(result, warnings=result.warnings + of_the_model)
 
 
 def _fill(

@@ -2,12 +2,14 @@
 
 Names and shapes say how an output is to be read. The values of the first samples decide what they
 leave open, and overrule them only where another reading is clearly closer to the reference.
+If the candidate was cut before its head, the float model's remaining nodes finish its outputs.
 """
 
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import chain, permutations
 from typing import Any, NamedTuple
 
@@ -15,12 +17,13 @@ import numpy as np
 
 from calibprep.evaluation.batches import Batch
 from calibprep.evaluation.saved_order import OrderCheck
+from calibprep.models import heads
+from calibprep.models.graph import Graph
 from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, warning
-from calibprep.problems.wording import dimensions, some
-from calibprep.runtimes.model_file import ModelRunner
-from calibprep.runtimes.runner import RAW, Outputs, Runner, bytes_of, described, form_of
-from calibprep.runtimes.saved import SavedOutputs
+from calibprep.problems.wording import counted, dimensions, some
+from calibprep.runtimes.onnx_runtime import Session
+from calibprep.runtimes.runner import RAW, Candidate, Outputs, bytes_of, described, form_of, running
 from calibprep.system.arrays import Array, Shape
 from calibprep.system.files import MIB
 
@@ -33,6 +36,7 @@ _MOST_PERMUTED_AXES = 5
 _CONVINCING_CORRELATION = 0.5
 _CLEARLY_CLOSER = 0.7  # of the first reading's distance from a correlation of 1
 _LEAST_SIGNIFICANCE = 2.65  # in standard deviations of a correlation that is due to chance
+_MOST_ERROR_AT_A_CUT = 0.25  # of a tensor's variance, if only its values show that it is an end
 _RAW_DTYPES = "float32 float16 uint8 int8 uint16 int16 int32 int64 float64".split()
 _COUNTING_TYPES = ("Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique")
 
@@ -64,13 +68,16 @@ class _Reading(NamedTuple):
 
 
 class Pairing:
-    """`notes` and `problems` are whole once `aligned` has been gone through."""
+    """`notes`, `problems` and `firsts` are whole once `aligned` has been gone through.
 
-    def __init__(self, reference: Model, candidate: Runner) -> None:
+    firsts: the paired results of the first few samples.
+    """
+
+    def __init__(self, reference: Model, candidate: Candidate) -> None:
         self.notes: list[str] = []
         self.problems: list[Problem] = []
-        self._candidate = candidate
-        self._saved = candidate if isinstance(candidate, SavedOutputs) else None
+        self.firsts: list[Results] = []
+        self._reference, self._candidate = reference, candidate
         self._varying = _outputs_of_varying_length(reference)
 
     def aligned(self, results: Iterable[Results]) -> Iterator[Results]:
@@ -78,23 +85,82 @@ class Pairing:
         probes = take_probes(rest)
         if not probes:
             return
-        readings = self._chosen_readings(probes)
-        self.notes = [*self._candidate.notes, *_notes(readings, *probes[0][1:])]
-        self.problems = self._fitted_scale_problems(readings)
-        order = OrderCheck(self._saved) if self._saved else None
+        with self._running():
+            pair = self._pairing_function(probes)
+        order = OrderCheck(self._candidate) if self._candidate.saved_files else None
         for each in chain(probes, rest):
             batch, reference, _ = each
-            paired = {
-                name: self._read(name, reading, each, probes[0])
-                for name, reading in readings.items()
-            }
+            paired = pair(each)
+            if len(self.firsts) < len(probes):
+                self.firsts.append((batch, reference, paired))
             if order:
                 order.add([origin.place for origin in batch.origins], reference, paired)
             yield batch, reference, paired
         if order:
             self.problems += order.problems()
-        if isinstance(self._candidate, ModelRunner):
-            self.problems += self._candidate.problems()
+
+    def _pairing_function(self, probes: list[Results]) -> Callable[[Results], Outputs]:
+        readings = self._chosen_readings(probes)
+        if ends := self._ends_of_a_cut(probes, readings):
+            return self._finishing_function(*ends)
+        self._check_whole(readings, probes[0])
+        return self._reading_function({name: readings[name] for name in probes[0][1]}, probes)
+
+    def _reading_function(
+        self, chosen: dict[str, _Reading], probes: list[Results]
+    ) -> Callable[[Results], Outputs]:
+        readings = {name: _with_fitted_scale(each, name, probes) for name, each in chosen.items()}
+        first = probes[0]
+        self.notes = [*self._candidate.notes, *_notes(readings, *first[1:])]
+        self.problems = self._fitted_scale_problems(readings)
+        return lambda results: {
+            name: self._read(name, reading, results, first) for name, reading in readings.items()
+        }
+
+    def _finishing_function(
+        self, readings: dict[str, _Reading], probes: list[Results]
+    ) -> Callable[[Results], Outputs]:
+        """In these probes, the float model's inner tensors stand in place of its outputs."""
+        read = self._reading_function(readings, probes)
+        forms = {name: probes[0][1][name] for name in readings}
+        remainder = heads.remainder(self._reference.graph, forms)
+        session, ends = Session(remainder.model), some(list(map(repr, readings)), 3)
+        self.notes.append(
+            f"The INT8 model ends early, at {ends}. The float model's remaining "
+            f"{counted(len(remainder.nodes), 'node')} finished its outputs."
+        )
+
+        def finished(results: Results) -> Outputs:
+            batch, _, candidate = results
+            found = read((batch, forms, candidate))
+            feed = {name: np.asarray(found[name], forms[name].dtype, "C") for name in forms}
+            with self._running():
+                return session(batch.feed | feed)
+
+        return finished
+
+    def _running(self) -> AbstractContextManager[None]:
+        hint = "It was cut where the INT8 model ends. Give an INT8 model with the same outputs."
+        return running(self._reference, "model-failed", hint)
+
+    def _ends_of_a_cut(
+        self, probes: list[Results], paired: dict[str, _Reading]
+    ) -> tuple[dict[str, _Reading], list[Results]] | None:
+        """The inner tensors that the candidate gives, if they settle all of the outputs."""
+        if self._reference.format != "onnx":
+            return None
+        graph, (_, reference, candidate) = self._reference.graph, probes[0]
+        named = {name for name in candidate if name in graph.producers and name in graph.varying}
+        has_inner_names = bool(named - reference.keys() and reference.keys() - named)
+        if paired.keys() == reference.keys() and not has_inner_names:
+            return None
+        possible = (named | heads.head_of(graph)) - self._varying
+        inner = _with_inner_tensors(graph, [n for n in graph.varying if n in possible], probes)
+        ends = dict(filter(None, (_inner_reading(source, inner) for source in candidate)))
+        is_a_cut = len(ends) == len(candidate) and bool(ends.keys() - reference.keys())
+        if is_a_cut and heads.is_whole_cut(graph, set(ends), self._reference.main_input.name):
+            return ends, inner
+        return None
 
     def _chosen_readings(self, probes: list[Results]) -> dict[str, _Reading]:
         """Equal names pair first. The other outputs go by size, and the closest pairs first."""
@@ -114,16 +180,22 @@ class Pairing:
             is_taken = any(each.source == reading.source for each in chosen.values())
             if name not in chosen and not is_taken:
                 chosen[name] = reading
+        return chosen
+
+    def _check_whole(self, chosen: dict[str, _Reading], first: Results) -> None:
+        batch, reference, candidate = first
         if missing := [repr(name) for name in reference if name not in chosen]:
             message = (
                 f"has no output that pairs with {some(missing)}. It gives {described(candidate)}, "
                 f"and the float model gives {described(reference)}"
             )
-            hint = "Both must end at the same layers, and be made for the same input size."
-            if self._saved:
+            hint = (
+                "Both must be made for the same input size. A model that was cut must give all "
+                "the tensors at the cut, best under the float model's names."
+            )
+            if self._candidate.saved_files:
                 hint += " Check that the files are whole, and numbered in the set's order."
-            raise DataError("unpaired-outputs", self._place(probes[0][0]), message, hint)
-        return {name: _with_fitted_scale(chosen[name], name, probes) for name in reference}
+            raise DataError("unpaired-outputs", self._place(batch), message, hint)
 
     def _read(self, name: str, reading: _Reading, results: Results, first: Results) -> Any:
         batch, references, candidates = results
@@ -143,14 +215,14 @@ class Pairing:
                 f"but {described(first_candidates)} for the first sample"
             )
             hint = "Outputs must have one form for all samples."
-            if self._saved:
+            if self._candidate.saved_files:
                 hint += " A file may be cut short or written twice."
             raise DataError("unpaired-outputs", self._place(batch), message, hint)
         return _in_units_of(reference, values, reading.quantization)
 
     def _place(self, batch: Batch) -> str:
-        if self._saved:
-            return os.fspath(self._saved.path_of(batch.origins[0].place))
+        if files := self._candidate.saved_files:
+            return os.fspath(files[batch.origins[0].place])
         return self._candidate.name
 
     def _fitted_scale_problems(self, readings: dict[str, _Reading]) -> list[Problem]:
@@ -161,8 +233,8 @@ class Pairing:
         ]
         if not fitted:
             return []
-        message = f"gives integers with no scale, so one was fitted to float's for {some(fitted)}"
-        hint = "That can hide or add some loss. Give floats, converted by the model's own scales."
+        message = f"gives integers without a scale, so a scale was estimated for {some(fitted)}"
+        hint = "An estimate can hide or add some loss. Convert them with the model's own scales."
         return [warning("scale-fitted", self._candidate.name, message, hint)]
 
 
@@ -184,6 +256,36 @@ def take_probes(results: Iterator[Results]) -> list[Results]:
         if samples >= _PROBED_SAMPLES or size >= _MOST_PROBED_BYTES:
             break
     return probes
+
+
+def _with_inner_tensors(graph: Graph, names: list[str], probes: list[Results]) -> list[Results]:
+    """In place of the float model's outputs, those of these tensors that have a fitting size."""
+    session = Session(graph.model, exposed=names or graph.outputs)
+    given = [values for values in probes[0][2].values() if isinstance(values, np.ndarray)]
+    sizes = {each.size for each in given}
+    sizes |= {each.size // width for each in given if each.dtype == RAW for width in (2, 4)}
+    tensors = session(probes[0][0].feed)
+    kept = [name for name, values in tensors.items() if getattr(values, "size", None) in sizes]
+    results = ((batch, session(batch.feed), candidate) for batch, _, candidate in probes)
+    return [(batch, {n: found[n] for n in kept}, candidate) for batch, found, candidate in results]
+
+
+def _inner_reading(source: str, probes: list[Results]) -> tuple[str, _Reading] | None:
+    """The float model's tensor of that name, or else the one that has nearly the same values."""
+    tensors = probes[0][1]
+    if source in tensors and (reading := _best_reading(source, source, probes, False)):
+        return source, reading
+    best, least_error = None, _MOST_ERROR_AT_A_CUT
+    for name in tensors:
+        reading = _best_reading(name, source, probes, False)
+        if reading and reading.correlation:
+            wanted, found = _probed_values(reading, name, probes)
+            found = _in_units_of(
+                wanted, found, _with_fitted_scale(reading, name, probes).quantization
+            )
+            if (error := np.mean((wanted - found) ** 2) / wanted.var()) < least_error:
+                best, least_error = (name, reading), error
+    return best
 
 
 def _best_reading(name: str, source: str, probes: list[Results], varies: bool) -> _Reading | None:

@@ -6,8 +6,7 @@ import numpy as np
 
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import some
-from calibprep.runtimes.runner import Outputs
-from calibprep.runtimes.saved import SavedOutputs
+from calibprep.runtimes.runner import Candidate, Outputs
 from calibprep.system.arrays import Array
 
 _SKETCH_LENGTH = 251  # a prime, so that no axis of an output lines up with it
@@ -24,7 +23,7 @@ _MOST_VARIANCE_RATIO = 2.0  # a shuffle keeps the variance, unlike noise or a st
 class OrderCheck:
     """Keeps a short sketch of each sample's outputs, and looks for whose they really are."""
 
-    def __init__(self, saved: SavedOutputs) -> None:
+    def __init__(self, saved: Candidate) -> None:
         self._saved = saved
         self._indices: list[int] = []
         self._sketches: list[Array] = []
@@ -74,7 +73,7 @@ class OrderCheck:
         return []
 
     def _path(self, at: int) -> str:
-        return self._saved.path_of(self._indices[at]).name
+        return self._saved.saved_files[self._indices[at]].name
 
 
 def _sketch(values: Array) -> Array:

@@ -8,11 +8,11 @@ from calibprep.models.model import Model, load_model
 from calibprep.problems import StrPath, UsageError, checked_path
 from calibprep.runtimes.function import FunctionRunner
 from calibprep.runtimes.model_file import ModelRunner
-from calibprep.runtimes.runner import Feed, Outputs, Runner
+from calibprep.runtimes.runner import Candidate, Feed, Outputs, Runner
 from calibprep.runtimes.saved import SavedOutputs
 from calibprep.system.user_code import load_function, user_function
 
-__all__ = ["Feed", "Outputs", "Runner", "named_model", "open_runner"]
+__all__ = ["Candidate", "Feed", "Outputs", "Runner", "named_model", "open_runner"]
 
 _CHOICES = (
     "Give an ONNX or a TFLite file. For any other model, give FILE.py:FUNCTION that runs it, "
@@ -25,7 +25,7 @@ def open_runner(
     like: Model | None = None,
     set_size: int | None = None,
     compared: int | None = None,
-) -> Runner:
+) -> Candidate:
     """`like` is the model for which the feeds are made, if it is another one.
 
     `set_size` is the number of samples in their set. Samples straight from a source have none.

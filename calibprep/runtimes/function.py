@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from calibprep.problems import DataError
-from calibprep.runtimes.runner import Feed, Outputs, described, one_by_one
+from calibprep.runtimes.runner import Candidate, Feed, Outputs, described, one_by_one
 from calibprep.system.arrays import Array
 from calibprep.system.user_code import UserFunction
 
 
-class FunctionRunner:
+class FunctionRunner(Candidate):
     """Arrays are copied both ways, as a function may work in place or use its buffers again."""
 
     def __init__(self, function: UserFunction) -> None:

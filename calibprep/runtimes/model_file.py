@@ -1,34 +1,43 @@
 """An ONNX or TFLite file as a runner. It takes the float model's feeds, and gives floats."""
 
+import os
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
 
-from calibprep.models.graph import Graph, Node
+from calibprep.models.graph import MOVING_TYPES, Graph, Node
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
-from calibprep.problems import DataError, Problem, warning
+from calibprep.problems import DataError
 from calibprep.problems.wording import some
 from calibprep.runtimes import litert, onnx_runtime
-from calibprep.runtimes.runner import Feed, Outputs, described, one_by_one, running
+from calibprep.runtimes.runner import Candidate, Feed, Outputs, described, one_by_one, running
 from calibprep.system.arrays import Array, Shape
+from calibprep.system.extras import require
 from calibprep.system.workers import usable_cores
 
 Axes = Shape | None  # how an array is transposed, if at all
 
 _LAYOUTS: dict[Axes, str] = {(0, 2, 3, 1): "channels last", (0, 3, 1, 2): "channels first"}
-_CLIPPING_MARGIN = 0.02  # of an input's range, by which rounding may have moved it
-_MOST_CLIPPED_SHARE = 0.1
 
 
-class ModelRunner:
-    """Any thread may call it. It runs up to `at_once` batches side by side, and the others wait."""
+class ModelRunner(Candidate):
+    """Any thread may call it. It runs up to `at_once` batches side by side, and the others wait.
+
+    If an ONNX file is `simulated`, its Q/DQ nodes only round, and all else runs in float.
+    """
+
+    model: Model
 
     def __init__(
-        self, model: Model, like: Model | None = None, at_once: int = 1, no_saturation: bool = False
+        self,
+        model: Model,
+        like: Model | None = None,
+        at_once: int = 1,
+        no_saturation: bool = False,
+        simulated: bool = False,
     ) -> None:
         self.model, self.name = model, str(model)
         self.notes: list[str] = []
@@ -37,12 +46,12 @@ class ModelRunner:
         if like and model.format == "onnx":
             self._inputs, self._outputs = _with_own_scales(model, like)
         self._sources: dict[str, tuple[str, Axes]] | None = None
-        self._clipped: Counter[str] = Counter()  # values, by input
-        self._fed: Counter[str] = Counter()
         self._bookkeeping = threading.Lock()
         self._infer: Callable[[Feed], Outputs]
         with self._running():
-            if model.format == "onnx":
+            if simulated:
+                self._infer = onnx_runtime.Session(model.graph.model, onnx_runtime.SIMULATED)
+            elif model.format == "onnx":
                 # Each caller is one of the threads, and they share the rest.
                 threads = max(1, usable_cores() - at_once + 1)
                 self._infer = onnx_runtime.session_for(model.graph, threads, no_saturation)
@@ -59,38 +68,23 @@ class ModelRunner:
             return one_by_one(lambda sample, _: self._run(sample), feed, indices, self.name)
         return self._run(feed)
 
-    def problems(self) -> list[Problem]:
-        """Of the samples so far."""
-        problems = []
+    def input_steps(self) -> dict[str, Array]:
+        steps = {}
         for each in self._inputs:
-            clipped, fed = self._clipped[each.name], self._fed[each.name]
-            if clipped > _MOST_CLIPPED_SHARE * fed:
-                low, high = _range_of(each)
-                message = (
-                    f"its input {each.name!r} holds only values from {low:.3g} to {high:.3g}, "
-                    f"which cuts off {clipped / fed:.0%} of those that it was given"
-                )
-                hint = "It was calibrated with other preprocessing. Check which recipe is right."
-                problems.append(warning("input-clipped", self.name, message, hint))
-        return problems
+            rounded = each if each.quantization else _rounded_inside(self.model, each)
+            if self._sources and rounded.stored_dtype in ("int8", "uint8", "int16", "uint16"):
+                limits = np.iinfo(rounded.stored_dtype)
+                integers = np.arange(limits.min, limits.max + 1)
+                steps[self._sources[each.name][0]] = _dequantized(integers, rounded)
+        return steps
 
     def _run(self, feed: Feed) -> Outputs:
         with self._bookkeeping:
             feed = self._adapted(feed) if self._like else feed
-            self._count_clipped(feed)
         stored = {each.name: _as_stored(feed[each.name], each) for each in self._inputs}
         with self._turn, self._running():
             outputs = self._infer(stored)
         return {each.name: _dequantized(outputs[each.name], each) for each in self._outputs}
-
-    def _count_clipped(self, feed: Feed) -> None:
-        for each in self._inputs:
-            if each.quantization and (values := feed[each.name]).dtype.kind == "f":
-                low, high = _range_of(each)
-                margin = _CLIPPING_MARGIN * (high - low)
-                is_clipped = (values < low - margin) | (values > high + margin)
-                self._clipped[each.name] += int(is_clipped.sum())
-                self._fed[each.name] += values.size
 
     def _running(self) -> AbstractContextManager[None]:
         hint = "Check that it runs in that runtime."
@@ -156,11 +150,30 @@ def _takes(input: TensorSpec, array: Array, axes: Axes) -> bool:
     return is_right_kind and (fits or not input.has_rank)
 
 
-def _range_of(input: TensorSpec) -> tuple[float, float]:
-    assert input.quantization
-    scale, zero_point = input.quantization
-    limits = np.iinfo(input.stored_dtype)
-    return (limits.min - zero_point) * scale, (limits.max - zero_point) * scale
+def _rounded_inside(model: Model, input: TensorSpec) -> TensorSpec:
+    """A float input, with the scale of the node that quantizes it before all else, if one does."""
+    if model.format == "tflite":
+        return _rounded_inside_tflite(model, input)
+    graph = model.graph
+    unchanged = graph.downstream([input.name], lambda n: n.op_type in {"Concat", *MOVING_TYPES})
+    for node in graph.nodes:
+        if node.op_type == "QuantizeLinear" and node.input[0] in unchanged:
+            zero_points = [graph.constant(name) for name in node.input[2:] if name in graph.weights]
+            dtype = zero_points[0].dtype.name if zero_points else "uint8"
+            return _scaled_by(node, node.op_type, input._replace(dtype=dtype), graph)
+    return input
+
+
+def _rounded_inside_tflite(model: Model, input: TensorSpec) -> TensorSpec:
+    module = require("ai_edge_litert.interpreter", "litert", "running a TFLite model")
+    interpreter = module.Interpreter(os.fspath(model))
+    tensors = {each["index"]: each for each in interpreter.get_tensor_details()}
+    for node in interpreter._get_ops_details():  # it has no public list of its operators
+        if node["op_name"] == "QUANTIZE" and tensors[node["inputs"][0]]["name"] == input.name:
+            rounded = tensors[node["outputs"][0]]
+            dtype = np.dtype(rounded["dtype"]).name
+            return input._replace(quantization=rounded["quantization"], stored_dtype=dtype)
+    return input
 
 
 def _as_stored(array: Array, input: TensorSpec) -> Array:

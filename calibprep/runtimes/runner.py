@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from calibprep.models.model import Model
 from calibprep.problems import DataError, StrPath
 from calibprep.problems.wording import dimensions, some
 from calibprep.system.arrays import Array
@@ -24,6 +26,17 @@ class Runner(Protocol):
 
     def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
         """`indices` are the samples' places in their set, by which saved outputs are found."""
+
+
+class Candidate(Runner):
+    """A runner that the user has given to be judged, with what else is known of it."""
+
+    model: Model | None = None  # the file that it runs
+    saved_files: Sequence[Path] = ()  # where each sample's outputs lie
+
+    def input_steps(self) -> dict[str, Array]:
+        """The values that each rounded input can hold, by the feed's names. It must have run."""
+        return {}
 
 
 class RuntimeFailure(Exception):

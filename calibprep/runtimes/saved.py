@@ -13,7 +13,7 @@ import numpy as np
 from calibprep.formats import npy
 from calibprep.problems import CalibprepError, DataError, reading
 from calibprep.problems.wording import counted, some
-from calibprep.runtimes.runner import RAW, Feed, Outputs, one_by_one
+from calibprep.runtimes.runner import RAW, Candidate, Feed, Outputs, one_by_one
 from calibprep.system.arrays import Array
 from calibprep.system.extras import require
 from calibprep.system.files import MIB, check_size, read_bytes
@@ -29,7 +29,7 @@ _ONNX_TEST_INPUT = re.compile(r"input_[0-9]+\.pb")
 _NOT_FINITE = re.compile(r"(?<=[\[,])\s*-?(?:nan(?:\(\w+\))?|inf)(?=\s*[,\]])")
 
 
-class SavedOutputs:
+class SavedOutputs(Candidate):
     """An entry is a file or a folder. Files with the same number belong to one sample."""
 
     def __init__(self, folder: Path, set_size: int, compared: int) -> None:
@@ -43,6 +43,7 @@ class SavedOutputs:
         if self._stacked:
             self.notes.append("Each saved array was read as the outputs of all the samples.")
             self._entries = [entries] * set_size
+            self.saved_files = entries[:1] * set_size
             return
         numbered = [path for path in entries if _numbers(path) or len(entries) == 1]
         if not numbered:
@@ -54,13 +55,10 @@ class SavedOutputs:
         samples = _by_sample(numbered, (set_size, compared))
         _check_count(folder, list(samples), set_size, compared)
         self._entries = list(samples.values())
+        self.saved_files = [files[0] for files in self._entries]
 
     def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
         return one_by_one(self._read, feed, indices, self.name)
-
-    def path_of(self, index: int) -> Path:
-        """The sample's entry, or the first of its files."""
-        return self._entries[index][0]
 
     def _read(self, feed: Feed, index: int) -> Outputs:
         if self._stacked:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from calibprep.problems import one_of
-from calibprep.targets import commands
+from calibprep.targets import commands, cutting
 from calibprep.targets.handover import Handover
 
 
@@ -41,6 +41,8 @@ class Target(NamedTuple):
     archive: str | None = None  # the zip file that the data files are packed into
     since: int = 1  # the first format version whose readers know this target
     several: SeveralInputs | None = None  # None: it takes only one input
+    # How it is told to cut a head off. None: it leaves a head in float, or quantizes nothing.
+    cut: Callable[[cutting.Cut], str] | None = None
 
 
 _QUALCOMM = Target(
@@ -97,6 +99,7 @@ TARGETS = {
         dtype="float32",
         stem="calibration",
         per_file="all",
+        cut=cutting.onnx2tf,
     ),
     "hailo": Target(
         "Hailo Dataflow Compiler",
@@ -109,6 +112,7 @@ TARGETS = {
         stem="calibration",
         per_file="all",
         advised=1024,
+        cut=cutting.hailo,
     ),
     "rknn": Target(
         "Rockchip rknn-toolkit2",
@@ -121,15 +125,18 @@ TARGETS = {
         advised=20,
         also_reads=("npy", "jpg", "bmp"),
         several=SeveralInputs(separator=" ", other_format="npy"),
+        cut=cutting.rknn,
     ),
     "qnn": _QUALCOMM._replace(
         about="Qualcomm's QNN or SNPE converter",
         instructions=commands.qnn,
+        cut=cutting.qnn,
         layout="nhwc",
     ),
     "qairt": _QUALCOMM._replace(
         about="Qualcomm's qairt-converter",
         instructions=commands.qairt,
+        cut=cutting.qairt,
     ),
     "ncnn": Target(
         "ncnn2table",
@@ -182,6 +189,7 @@ TARGETS = {
         normalises="tool",
         per_file="image",
         archive="calibration.zip",
+        cut=cutting.with_onnx,
         since=2,
     ),
     "tpu-mlir": Target(
@@ -190,6 +198,7 @@ TARGETS = {
         commands.tpu_mlir,
         normalises="tool",
         advised=100,
+        cut=cutting.tpu_mlir,
         since=2,
     ),
     "mnn": Target(
@@ -202,6 +211,7 @@ TARGETS = {
         reads_whole_folder=True,
         per_file="image",
         advised=100,
+        cut=cutting.with_onnx,
         since=2,
     ),
     "d-robotics": Target(
@@ -214,6 +224,7 @@ TARGETS = {
         reads_whole_folder=True,
         per_file="image",
         advised=20,
+        cut=cutting.with_onnx,
         since=2,
     ),
 }

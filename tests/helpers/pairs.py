@@ -6,6 +6,7 @@ import numpy as np
 from drawing import onnx_model
 
 from calibprep.evaluation.batches import Batch, Origin
+from calibprep.evaluation.causes import Case, input_range
 from calibprep.evaluation.pairing import Pairing
 from calibprep.models.model import load_model
 from calibprep.runtimes import open_runner
@@ -70,4 +71,5 @@ def paired(float_model, second, images, batch_size=1, set_size=None):
 
     pairing = Pairing(model, runners[1])
     _, reference, candidate = zip(*pairing.aligned(results()), strict=True)
-    return Paired(reference, candidate, " ".join(pairing.notes), pairing.problems)
+    problems = pairing.problems + list(input_range(Case(model, *runners, pairing.firsts)))
+    return Paired(reference, candidate, " ".join(pairing.notes), problems)
