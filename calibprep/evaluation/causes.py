@@ -28,6 +28,7 @@ Change = Callable[[Array], Array]
 # An error is a sum of squares. The spread is the error of the samples' own mean.
 _MOST_ERROR_LEFT = 0.5  # as a share of the error, once the cause is allowed for
 _LEAST_PART = 0.25  # of the error, that a cause must account for
+_MOST_ERROR_OF_UNITS = 0.3  # as a share of the spread, once the units are converted
 _NEGLIGIBLE = 1e-3  # an error, as a share of the spread
 _LEAST_CLIPPED, _LEAST_RANGE_USED = 0.02, 0.25  # shares of an input's values, and of its range
 _CLIPPING_MARGIN = 0.02  # of an input's range, by which rounding may have moved it
@@ -117,10 +118,13 @@ class Case:
 def proved_causes(case: Case) -> list[Problem]:
     if not case.names:
         return []
+    in_the_model = (input_range, mixed_output, saturation, quantized_again)
     with np.errstate(all="ignore"):
-        shown = (input_range, mixed_output, saturation, quantized_again, other_units)
-        problems = [problem for cause in shown for problem in _tried(cause, case)]
-        return problems or _tried(stuck_outputs, case) or _tried(other_input, case)
+        problems = [problem for cause in in_the_model for problem in _tried(cause, case)]
+        # Each of these explains all of the error, so none can stand beside another cause.
+        for cause in (stuck_outputs, other_units, other_input):
+            problems = problems or _tried(cause, case)
+    return problems
 
 
 def _tried(cause: Callable[[Case], Iterator[Problem]], case: Case) -> list[Problem]:
@@ -220,14 +224,14 @@ def _mending_steps(wanted: Array, found: Array) -> Iterator[tuple[str, str]]:
     if (found == found.round()).all() and np.ptp(found) > 1:
         scale = wanted.std() / found.std()
         converted = (found - found.mean()) * scale + wanted.mean()
-        if _reproduces(wanted, converted, found):
+        if _converts(found, converted, wanted):
             yield "raw integer steps", "Dequantize them with the output's scale and zero point."
     are_scores = (wanted.min(axis=0) >= 0) & (wanted.max(axis=0) <= 1)
     scores, logits = wanted[:, are_scores], found[:, are_scores]
     for word, function in (("softmax", softmax), ("sigmoid", sigmoid)):
-        if scores.size and not are_shares(logits) and _reproduces(scores, function(logits), logits):
+        if scores.size and not are_shares(logits) and _converts(logits, function(logits), scores):
             yield "logits in place of scores", f"Apply a {word} to them, as the float model does."
-        if _reproduces(found, function(wanted), wanted):
+        if _converts(wanted, function(wanted), found):
             yield f"the {word} of the float model's values", f"Take that {word} out."
 
 
@@ -341,6 +345,12 @@ def _error(one: Array, other: Array) -> float:
 
 def _spread(rows: Array) -> float:
     return _error(rows, rows.mean(axis=0, dtype=np.float64))
+
+
+def _converts(before: Array, after: Array, target: Array) -> bool:
+    """A change of units must fit closely, as many curves look somewhat alike."""
+    is_close = _error(target, after) < _MOST_ERROR_OF_UNITS * _spread(target)
+    return is_close and _reproduces(target, after, before)
 
 
 def _reproduces(target: Array, guess: Array, before: Array) -> bool:
