@@ -98,7 +98,7 @@ def for_npu(graph: Graph, ranged: Collection[str], in_float: Collection[str]) ->
 
 
 def for_rknn(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
-    """RKNN's build crashes unless all of an attention is in float."""
+    """RKNN crashes on an attention that is partly in INT8, or rewrites it wrongly."""
     return for_npu(graph, ranged, {*in_float, *_attention_nodes(graph)})
 
 

@@ -62,9 +62,12 @@ def pairs_of(pixels):
 
 
 def calibprep(arguments):
-    """Runs a command, and gives its JSON."""
+    """Runs a command, and gives its JSON. A broken model's exit status is 1."""
     command = [sys.executable, "-m", "calibprep", *arguments.split(), "--json"]
-    return json.loads(subprocess.check_output(command))
+    done = subprocess.run(command, stdout=subprocess.PIPE)
+    result = json.loads(done.stdout)
+    assert done.returncode == (result.get("verdict") == "broken"), result
+    return result
 
 
 def build(options):
