@@ -214,7 +214,10 @@ def _of_a_score(key: str, score: Labelled, max_loss: float | None) -> Iterator[O
         _is_over(score, allowed) and (least > 0 or max_loss is not None)
     ):
         yield Objection(
-            "doubtful", f"{loses}, and may lose up to {most:.3g}.", key, _is_over(score, too_large)
+            "doubtful",
+            f"{loses}, and may lose up to {most:.{_digits(score)}}.",
+            key,
+            _is_over(score, too_large),
         )
     if most < allowed - too_large:
         reason = f"No quantizer surely gains so much {score.metric}."
@@ -222,7 +225,11 @@ def _of_a_score(key: str, score: Labelled, max_loss: float | None) -> Iterator[O
 
 
 def _amount(score: Labelled) -> str:
-    return f"{score.loss:.3g} {'points ' if score.in_points else ''}of {score.metric}"
+    return f"{score.loss:.{_digits(score)}} {'points ' if score.in_points else ''}of {score.metric}"
+
+
+def _digits(score: Labelled) -> str:
+    return "2f" if score.in_points else "4g"
 
 
 def _gate(

@@ -4,9 +4,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from calibprep.evaluation import metrics
+from calibprep.evaluation.answers.boxes import Boxes
+from calibprep.evaluation.answers.keypoints import Keypoints
+from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.metrics import Detections, share_right
 from calibprep.evaluation.overlap import iou, share_inside
-from calibprep.sources.source import AnnotatedObject
+from calibprep.recipes.geometry import Placement
+from calibprep.sources.source import AnnotatedObject, Box, Truth
 
 
 def detections(objects, rows):
@@ -116,3 +120,50 @@ def test_the_interval_of_top_1_holds_the_true_loss_19_times_in_20(samples):
 def test_a_few_equal_answers_do_not_prove_that_nothing_is_lost():
     result = share_right("top-1", [True] * 10, [True] * 10)
     assert result.loss == 0 and result.interval[1] > 10
+
+
+def test_keypoint_ap_is_that_of_a_whole_run_of_cocoeval():
+    random, people, found, marks = np.random.default_rng(0), [], [], []
+    whole = Placement(0, 0, 400, 400, 400, 400)
+    for photo in range(15):
+        corners = random.uniform(20, 250, (4, 1, 2))
+        points = corners + random.uniform(0, 80, (4, 17, 2))
+        flags = 2 * (random.random((4, 17, 1)) < [[[0.7]], [[0.7]], [[0.3]], [[0]]])
+        labelled = np.dstack([points, flags]).reshape(4, -1).tolist()
+        objects = [
+            AnnotatedObject(Box(*xy, 80, 80, "", None), 1, False, 3000, None, each)
+            for xy, each in zip(corners[:, 0].tolist(), labelled, strict=True)
+        ]
+        people += [
+            {"id": 4 * photo + n + 1, "image_id": photo, "category_id": 1, "iscrowd": 0}
+            | {"bbox": list(each.box[:4]), "area": 3000, "keypoints": each.keypoints}
+            | {"num_keypoints": int(flags[n].sum())}
+            for n, each in enumerate(objects)
+        ]
+        which = random.integers(4, size=25)
+        guesses = points[which] + random.normal(0, random.uniform(1, 7, (25, 1, 1)), (25, 17, 2))
+        guesses, scores = np.dstack([guesses, np.ones((25, 17))]), random.random(25)
+        found += [
+            {
+                "image_id": photo,
+                "category_id": 1,
+                "score": score,
+                "keypoints": each.ravel().tolist(),
+            }
+            for score, each in zip(scores, guesses, strict=True)
+        ]
+        rows = np.column_stack([corners[which, 0], corners[which, 0] + 80, scores, 0 * scores])
+        answer, origin = Keypoints(Boxes(rows), guesses), Origin(photo, "", placement=whole)
+        truth = Truth("coco", {1: "person"}, objects=lambda _, objects=objects: objects)
+        marks.append(answer.marks(truth, origin).details)
+    coco = COCO()
+    coco.dataset = {"info": {}, "annotations": people, "categories": [{"id": 1}]}
+    coco.dataset["images"] = [{"id": photo} for photo in range(15)]
+    coco.createIndex()
+    evaluation = COCOeval(coco, coco.loadRes(found), "keypoints")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    evaluation.summarize()
+    assert answer.score(marks, marks, {0: 1}).float == pytest.approx(
+        100 * evaluation.stats[0], 1e-4
+    )

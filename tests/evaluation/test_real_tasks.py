@@ -1,8 +1,13 @@
 """The decoders and the scores, on real models and against other people's code."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from drawing import save
+from PIL import Image
 
 import calibprep as cp
 from calibprep.evaluation.data import open_batches
@@ -42,6 +47,46 @@ def test_the_map_of_yolo11n_is_that_of_ultralytics_validation(data):
     result = cp.compare(model, model, data / "coco", recipe=YOLO)
     assert (result.task, result.labelled.samples) == ("yolov8", 123)
     assert result.labelled.float == pytest.approx(30.8, abs=0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "photos", "expected"),
+    [
+        ("yolo11n_seg", "coco", {"mask mAP": 24.5, "mAP": 30.9}),
+        ("yolo11n_pose", "people", {"keypoint AP": 39.3, "mAP": 31.5}),
+    ],
+)
+def test_masks_and_keypoints_score_as_in_ultralytics(data, name, photos, expected):
+    """From Ultralytics 8.4.190 at imgsz=320, rect=False: its own mask mAP, and pycocotools'
+    figures for the boxes and keypoints that it saves."""
+    model = data / f"models/{name}.onnx"
+    scores = cp.compare(model, model, data / photos, recipe=YOLO).scores
+    assert [score.metric for score in scores] == list(expected)
+    assert [score.float for score in scores] == pytest.approx(list(expected.values()), abs=1)
+
+
+def test_the_miou_of_deeplab_is_that_of_a_plain_loop(data):
+    """The labels are its answers for the mirrored photos, with a band that is ignored."""
+    model, recipe = data / "models/deeplabv3_mnv2.onnx", DEEPLAB
+    session, table = onnxruntime.InferenceSession(model), np.zeros((21, 21))
+
+    def classes_of(pixels):
+        [scores] = session.run(None, {session.get_inputs()[0].name: recipe.apply(pixels)[None]})
+        found = Image.fromarray(scores[0].argmax(axis=2).astype(np.uint8))
+        return np.array(found.resize(pixels.shape[1::-1], Image.Resampling.NEAREST))
+
+    for path in sorted((data / "coco/images").iterdir())[:24]:
+        pixels = np.asarray(Image.open(path).convert("RGB"))
+        labels = classes_of(pixels[:, ::-1].copy())[:, ::-1].copy()
+        labels[100:120] = 255
+        save(pixels, Path("set/images", f"{path.stem}.png"))
+        save(labels, Path("set/masks", f"{path.stem}.png"))
+        np.add.at(table, (labels[labels != 255], classes_of(pixels)[labels != 255]), 1)
+    unions = table.sum(axis=0) + table.sum(axis=1) - table.diagonal()
+    is_present = table.sum(axis=1) > 0
+    expected = 100 * np.mean(table.diagonal()[is_present] / unions[is_present])
+    labelled = cp.compare(model, model, "set", recipe=recipe).labelled
+    assert (labelled.metric, labelled.float) == ("mIoU", pytest.approx(expected, abs=0.02))
 
 
 @pytest.mark.parametrize("with_sigmoid", [False, True])

@@ -42,7 +42,7 @@ class InstanceMasks(Answer):
     noun = "masks"
     limits = Limits(sound=0.07, broken=0.2)
     legend = "Each mask has the colour of its class."
-    class_phrase = "the masks of {name} ({share} overlap)"
+    class_phrase = "{name} ({share} mask overlap)"
 
     def tally(self, other: "InstanceMasks", size: Size | None) -> Tally:
         """Objects that only one model sees are counted with the boxes."""

@@ -16,7 +16,6 @@ from calibprep.evaluation.answers.answer import (
     Outline,
     Tally,
     numbers,
-    scale_to_photo,
     wrong_shape,
 )
 from calibprep.evaluation.answers.boxes import Boxes, edges_of, objects_in
@@ -48,7 +47,7 @@ class Keypoints(Answer):
     limits = Limits(sound=0.025, broken=0.12, most_unscored=0.08, is_doubt_costly=True)
     legend = "The dots are the keypoints that a model calls visible."
     unscored_phrase = "It changes the visibility of {} of the keypoints."
-    class_phrase = "the keypoints of {name} ({share} alike)"
+    class_phrase = "{name} (keypoints {share} alike)"
 
     def tally(self, other: "Keypoints", size: Size | None) -> Tally:
         """Objects that only one model sees are counted with the boxes."""
@@ -94,8 +93,10 @@ class Keypoints(Answer):
         objects, of_boxes = objects_in(truth, origin), self.boxes.marks(truth, origin)
         if objects is None or of_boxes is None:
             return None
-        factors, offsets = scale_to_photo(origin)
-        found = self.points[..., :2] * factors + offsets
+        assert origin.placement
+        found = (
+            origin.placement.to_source(self.points[..., :2]) if self.points.size else self.points
+        )
         overlaps, is_ignored = np.zeros((len(found), len(objects))), []
         for place, each in enumerate(objects):
             wanted = np.reshape(each.keypoints or (), (-1, 3))
