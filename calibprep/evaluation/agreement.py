@@ -70,7 +70,7 @@ class Agreement:
 
     def class_phrase(self, kind: int, names: ClassNames) -> str:
         kept, count = self.total.by_class[kind]
-        facts = {"kept": kept, "count": count, "share": percent(kept, count)}
+        facts = {"index": kind, "kept": kept, "count": count, "share": percent(kept, count)}
         return self.kind.class_phrase.format(name=names.of(kind), **facts)
 
     def _suffering(self) -> list[int]:

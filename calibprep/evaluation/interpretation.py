@@ -33,7 +33,8 @@ class Interpretation:
     request: asks the user for the task, in case it is unknown or is not borne out.
     """
 
-    size: Size | None  # of the input picture
+    photo_input: str | None
+    size: Size | None  # of that input
     names: ClassNames
     selections: set[str]
     request: Problem
@@ -72,7 +73,8 @@ def interpretation_of(
     model: Model, batches: Batches, probed: list[Outputs], judging: Judging, least_score: float
 ) -> Interpretation:
     """`probed` are the float model's outputs for the first batches."""
-    size, truth = _input_size(model, batches), batches.truth
+    photo_input, truth = _photo_input(model, batches), batches.truth
+    size = _size_of(photo_input, batches)
     names = ClassNames(enumerate(judging.classes)) if judging.classes else names_in(model.metadata)
     samples = [each for outputs in probed for each in samples_of(outputs, batches.batch_size)]
     probe = Probe(
@@ -89,7 +91,7 @@ def interpretation_of(
         _check_class_count(len(judging.classes), decoder.classes, str(model))
     selections = _selections(model) | set(decoder.selections if decoder else ())
     request = _request(probe, task, str(model))
-    return Interpretation(size, names, selections, request, task, decoder)
+    return Interpretation(photo_input, size, names, selections, request, task, decoder)
 
 
 def _task_and_decoder(
@@ -168,16 +170,16 @@ def finite(outputs: Outputs) -> Outputs:
     return {name: _finite(values) for name, values in outputs.items()}
 
 
-def photo_input(model: Model, batches: Batches) -> str | None:
+def _photo_input(model: Model, batches: Batches) -> str | None:
     if batches.recipe:
         return batches.image_input
     return model.photo_inputs[0].name if model.photo_inputs else None
 
 
-def _input_size(model: Model, batches: Batches) -> Size | None:
+def _size_of(name: str | None, batches: Batches) -> Size | None:
     if batches.recipe:
         return batches.recipe.width, batches.recipe.height
-    if (name := photo_input(model, batches)) is None:
+    if name is None:
         return None
     first, second, third = batches[0].feed[name].shape[-3:]
     return (third, second) if first in (1, 3) else (second, first)

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation import overlap, scoring
+from calibprep.evaluation import scoring
 from calibprep.evaluation.agreement import Agreement
 from calibprep.evaluation.answers.answer import Answers, Marks, Tally
-from calibprep.evaluation.answers.boxes import LEAST_SCORE, Boxes
+from calibprep.evaluation.answers.boxes import LEAST_SCORE
 from calibprep.evaluation.batches import Batch, Batches, Origin
 from calibprep.evaluation.class_order import ClassNames
+from calibprep.evaluation.coverage import Coverage
 from calibprep.evaluation.findings import Findings, WorstSample
-from calibprep.evaluation.interpretation import finite, interpretation_of, photo_input, samples_of
+from calibprep.evaluation.interpretation import finite, interpretation_of, samples_of
 from calibprep.evaluation.labelling import LABEL_FORMS
 from calibprep.evaluation.options import Judging
-from calibprep.evaluation.own_code import OwnDecoder, OwnMetric, unread_columns
+from calibprep.evaluation.own_code import OwnMetric
 from calibprep.evaluation.pairing import Results, take_probes
 from calibprep.evaluation.signal import Signal, worst_db
 from calibprep.evaluation.verdict import OWN_SCORE, Evidence, decide
@@ -28,7 +29,6 @@ from calibprep.problems import Problem, UsageError, warning
 from calibprep.runtimes import Outputs, Runner, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import bytes_of
-from calibprep.system.arrays import Array
 from calibprep.system.files import MIB
 from calibprep.system.workers import Workers, usable_cores
 
@@ -40,7 +40,6 @@ _MOST_WORST, _MOST_TELLING = 12, 4  # samples
 _LEAST_SCORE_FOR_MAP = 0.001
 _LEAST_DRIFT = 1e-10
 _NOISY_BELOW_DB = 10.0  # of column SNR
-_MIRRORED_IOU, _LEAST_MIRRORED = 0.6, 0.5
 
 
 class Difference(NamedTuple):
@@ -110,10 +109,7 @@ class Judge:
         keep: bool = True,
     ) -> None:
         self.batches, self.judging = batches, judging
-        self.reference, self._photo_input = (
-            reference or open_runner(model),
-            photo_input(model, batches),
-        )
+        self.reference = reference or open_runner(model)
         firsts = (batches[number] for number in range(len(batches)))
         probes = take_probes((batch, _run(self.reference, batch), {}) for batch in firsts)
         self._outputs = {number: outputs for number, (_, outputs, _) in enumerate(probes)}
@@ -127,8 +123,7 @@ class Judge:
         # What is learnt of the float model serves every candidate.
         self._answers: dict[int, Answers] = {}  # by the sample's place
         self._marks: dict[int, dict[str, Marks]] = {}
-        self._unread_by_own_code: dict[str, Array] = {}
-        self._boxes_follow_a_mirror: bool | None = None
+        self._coverage = Coverage(self.interpretation, batches, self.reference)
 
     def check_gate(self) -> None:
         """Refuses --max-loss before the work, if nothing could measure a loss."""
@@ -196,9 +191,8 @@ class Judge:
         tallies = {k: each.add(reference[k], candidate[k]) for k, each in run.agreements.items()}
         if run.scoring:
             truth = self.batches.truth
-            self._marks[place] = self._marks.get(place) or scoring.marks_of(
-                reference, truth, origin
-            )
+            if place not in self._marks:
+                self._marks[place] = scoring.marks_of(reference, truth, origin)
             run.scoring.add(self._marks[place], scoring.marks_of(candidate, truth, origin))
         is_scored = bool(run.metric and run.metric.add(finite(wanted), finite(found), origin))
         found_by_float = sum(tally.found for tally in tallies.values())
@@ -213,23 +207,25 @@ class Judge:
         reading = self.interpretation
         kinds = {key: agreement.kind for key, agreement in run.agreements.items()}
         scored = run.scoring.scores(kinds) if run.scoring else scoring.Scores(reading.names)
-        is_decoded = self._is_borne_out(run, has_fitting_labels=bool(scored.by_answer))
+        telling = run.telling.best_first()
+        is_decoded = self._coverage.is_borne_out(telling, has_fitting_labels=bool(scored.by_answer))
         agreements = run.agreements if is_decoded else {}
         differences = run.worst.best_first() if is_decoded else []
-        # A box's own mask or keypoints come after it, and are the task's main score.
-        scores = dict(reversed(scored.by_answer.items()))
+        # Where masks or keypoints are scored, theirs is the main score, and the boxes come after.
+        scores = dict(sorted(scored.by_answer.items(), key=lambda pair: pair[0] == "boxes"))
         if own_score := run.metric and run.metric.score():
             scores[OWN_SCORE] = own_score
-        unjudged = self._unjudged(run, is_decoded)
+        unjudged = self._coverage.unjudged(run.signal, telling, is_decoded, run.metric)
         evidence = Evidence(run.signal, unjudged, agreements, scores, scored.names)
         decision = decide(evidence, self.judging.max_loss, candidate)
 
-        notes, problems = [*reading.notes * is_decoded, *scored.notes], scored.problems
-        if run.scoring and not scores and not scored.notes + scored.problems and is_decoded:
-            problems += self._unplaced_label_problems()
-        if not is_decoded and unjudged:
+        notes, problems = scored.notes, scored.problems
+        if is_decoded:
+            notes = reading.notes + notes
+            problems += scoring.unusable_label_problems(self.batches)
+        elif unjudged:
             problems += [reading.request, *_noise_problems(run.signal, candidate)]
-        elif not is_decoded and not own_score:  # an unknown task has not stood in the way
+        elif not own_score:  # an unknown task has not stood in the way
             notes.append(str(reading.request))
         sentences = (each.sentences(scored.names) for each in agreements.values())
         summary = [*dict.fromkeys(chain(*sentences)), *scoring.sentences(list(scores.values()))]
@@ -259,74 +255,6 @@ class Judge:
             scored.names,
             differences,
         )
-
-    def _unplaced_label_problems(self) -> list[Problem]:
-        origins = self.batches.origins
-        if all(origin.region for origin in origins):
-            reason = "are for whole photos, and the samples are tiles or boxes"
-        elif self.batches.truth and self.batches.truth.kind not in ("folders", "list"):
-            if any(origin.placement for origin in origins):
-                return []
-            reason = "cannot be placed without a recipe, which says where a photo lies in the input"
-        else:
-            return []
-        message = f"its labels {reason}, so they are not used"
-        return [warning("labels-unused", self.batches.name, message)]
-
-    def _is_borne_out(self, run: _Run, has_fitting_labels: bool) -> bool:
-        """A guess about the task counts only with proof from the float model itself."""
-        if (decoder := self.interpretation.decoder) is None:
-            return False
-        if decoder.certainty == "certain" or has_fitting_labels:
-            return True
-        if self._boxes_follow_a_mirror is None:
-            samples = run.telling.best_first() if "boxes" in run.agreements else []
-            flags = [flag for sample in samples for flag in self._are_mirrored(*sample)]
-            self._boxes_follow_a_mirror = bool(flags and np.mean(flags) >= _LEAST_MIRRORED)
-        return self._boxes_follow_a_mirror
-
-    def _are_mirrored(self, outputs: Outputs, origin: Origin) -> list[bool]:
-        """For each confident box, whether it moves with the photo, as a misread one does not."""
-        reading, name = self.interpretation, self._photo_input
-        if name is None or reading.size is None:
-            return []
-        feed, origins = self.batches.only([origin] * self.batches.batch_size)[0]
-        is_channels_first = feed[name].shape[-2:] == reading.size[::-1]
-        flipped = np.flip(feed[name], -1 if is_channels_first else -2).copy()
-        results = _run(self.reference, Batch(feed | {name: flipped}, origins))
-        views = outputs, samples_of(results, len(origins))[0]
-        boxes, mirrored = (reading.answers(each, origin)["boxes"] for each in views)
-        assert isinstance(boxes, Boxes) and isinstance(mirrored, Boxes)
-        wanted = boxes.from_score(boxes.confident).rows
-        found = mirrored.from_score(boxes.confident / 2).rows[:, :4]
-        found = np.abs([reading.size[0], 0, reading.size[0], 0] - found[:, [2, 1, 0, 3]])
-        return [bool((overlap.iou(box, found) >= _MIRRORED_IOU).any()) for box in wanted]
-
-    def _unjudged(self, run: _Run, is_decoded: bool) -> list[str]:
-        """The outputs in which some columns are not read, and are not clean either."""
-        decoder = self.interpretation.decoder if is_decoded else None
-        own_code = [
-            each
-            for each in (decoder and decoder.decode, run.metric)
-            if isinstance(each, OwnDecoder | OwnMetric)
-        ]
-        unjudged = []
-        for name, output in run.signal.outputs.items():
-            is_unread = np.ones(output.columns, bool)
-            if decoder and name in decoder.reads:
-                is_unread[:] = False
-                is_unread[decoder.unread_columns.get(name, slice(0))] = True
-            if own_code and is_unread.any() and not output.is_clean(is_unread):
-                if len(self._unread_by_own_code.get(name, ())) != output.columns:
-                    samples = [(finite(outputs), at) for outputs, at in run.telling.best_first()]
-                    functions = [each.returned for each in own_code]
-                    self._unread_by_own_code[name] = unread_columns(
-                        functions, samples, name, output
-                    )
-                is_unread &= self._unread_by_own_code[name]
-            if is_unread.any() and not output.is_clean(is_unread):
-                unjudged.append(name)
-        return unjudged
 
 
 def _run(runner: Runner, batch: Batch) -> Outputs:

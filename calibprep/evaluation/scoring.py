@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from calibprep.evaluation.answers.answer import Answers, Marks
-from calibprep.evaluation.batches import Origin
+from calibprep.evaluation.batches import Batches, Origin
 from calibprep.evaluation.class_order import ClassNames, ClassOrder, Vote, class_order
 from calibprep.evaluation.metrics import Labelled
 from calibprep.problems import Problem, warning
@@ -35,6 +35,19 @@ def marks_of(answers: Answers, truth: Truth | None, origin: Origin) -> dict[str,
         return {}
     marks = {key: answer.marks(truth, origin) for key, answer in answers.items()}
     return {key: each for key, each in marks.items() if each}
+
+
+def unusable_label_problems(batches: Batches) -> list[Problem]:
+    if batches.truth is None:
+        return []
+    is_of_places = batches.truth.kind not in ("folders", "list")
+    if all(origin.region for origin in batches.origins):
+        reason = "are for whole photos, and the samples are tiles or boxes"
+    elif is_of_places and not any(origin.placement for origin in batches.origins):
+        reason = "cannot be placed without a recipe, which says where a photo lies in the input"
+    else:
+        return []
+    return [warning("labels-unused", batches.name, f"its labels {reason}, so they are not used")]
 
 
 class Scoring:

@@ -203,11 +203,11 @@ class OutputSignal:
 
     def is_clean(self, columns: slice | Array) -> bool:
         """Whether the error in these columns is too small to matter, whatever they mean."""
+        if not np.arange(self.columns)[columns].size:
+            return True
         if self._is_identical or self.is_a_selection or not self._rows:
             return self._is_identical
         variances, energies, noises = (each[columns] for each in self._moments())
         scales = np.where(variances > 0, variances, _STEADY_VARIANCE * energies)
         ratios = noises / scales.clip(min=1e-30)
-        if not len(ratios):
-            return True
         return bool(ratios.mean() <= _CLEAN_ON_AVERAGE and ratios.max() <= _CLEAN_AT_WORST)

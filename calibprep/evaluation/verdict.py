@@ -75,16 +75,15 @@ def decide(evidence: Evidence, max_loss: float | None, candidate: str) -> Decisi
     objections = [each for each in objections if each.mean_of not in settled]
     verdict = BEST_FIRST[max((BEST_FIRST.index(each.verdict) for each in objections), default=0)]
     unmeasured = [each for each in objections if each.mean_of not in scores]
-    is_near = any(
-        _is_near_a_limit(evidence.agreements[k]) for k in evidence.agreements.keys() - settled
-    )
+    gate = [] if max_loss is None else _gate(evidence.scores, unmeasured, max_loss, candidate)
+    are_near = [_is_near_a_limit(a) for key, a in evidence.agreements.items() if key not in settled]
+    are_near += [_may_be_chance(score, max_loss) for score in scores.values()]
     return Decision(
         verdict,
-        [each.reason for each in objections if each.verdict == verdict],
-        [] if max_loss is None else list(_gate(evidence.scores, unmeasured, max_loss, candidate)),
-        any(each.suggests_a_large_loss for each in objections),
-        verdict != "broken"
-        and (is_near or any(_may_be_chance(s, max_loss) for s in scores.values())),
+        reasons=[each.reason for each in objections if each.verdict == verdict],
+        gate=list(gate),
+        is_large_loss_likely=any(each.suggests_a_large_loss for each in objections),
+        is_near_a_limit=verdict != "broken" and any(are_near),
     )
 
 
@@ -208,28 +207,26 @@ def _of_a_score(key: str, score: Labelled, max_loss: float | None) -> Iterator[O
     allowed, too_large = _allowance(score, max_loss)
     least, most = score.interval
     loses = f"It loses {_amount(score)}"
+    is_large = _is_over(score, too_large)
+    # Over our own limit, a loss counts if it is no chance. Over the user's, it always does.
+    is_believed = least > 0 or max_loss is not None
     if least > too_large:
         yield Objection("broken", f"{loses}, and surely over {too_large:.3g}.", key)
-    elif _is_over(score, too_large) or (
-        _is_over(score, allowed) and (least > 0 or max_loss is not None)
-    ):
-        yield Objection(
-            "doubtful",
-            f"{loses}, and may lose up to {most:.{_digits(score)}}.",
-            key,
-            _is_over(score, too_large),
-        )
+    elif is_large or (is_believed and _is_over(score, allowed)):
+        reason = f"{loses}, and may lose up to {_figure(most, score)}."
+        yield Objection("doubtful", reason, key, suggests_a_large_loss=is_large)
     if most < allowed - too_large:
         reason = f"No quantizer surely gains so much {score.metric}."
         yield Objection("doubtful", f"{reason} The labels may be wrong, or the models swapped.")
 
 
+def _figure(loss: float, score: Labelled) -> str:
+    return f"{loss:.2f}" if score.in_points else f"{loss:.4g}"
+
+
 def _amount(score: Labelled) -> str:
-    return f"{score.loss:.{_digits(score)}} {'points ' if score.in_points else ''}of {score.metric}"
-
-
-def _digits(score: Labelled) -> str:
-    return "2f" if score.in_points else "4g"
+    unit = "points of" if score.in_points else "of"
+    return f"{_figure(score.loss, score)} {unit} {score.metric}"
 
 
 def _gate(

@@ -192,7 +192,7 @@ def table_groups(axis, *more, objectness=0):
 
 
 NAMED = {"names": "['a', 'b', 'c']"}
-POINTS = [slice(7, None), slice(7, None, 3), slice(9, None, 3)]
+POINTS = [slice(7, None), slice(7, None, 3), slice(9, None, 3), slice(40, 42)]
 FORMS = {
     "yolov8": Form(
         "yolov8",
@@ -268,7 +268,7 @@ FORMS = {
         lambda outputs: {"points": outputs["out"][0]},
         lambda s: {"out": s.points[0, :, :2]},
         None,
-        {"out": (2, [slice(1), slice(1, 2)])},
+        {"out": (1, [slice(None), slice(1), slice(9, 17)])},
     ),
 }
 

@@ -27,7 +27,7 @@ class Tally:
     drift: like `harm`, but it also grows with noise that has not yet changed an answer.
     float_level, int8_level: sums of scores. Labels do not notice when they all fade or swell.
     unscored: like `harm`, for what no labelled score reads, such as a keypoint's visibility.
-    by_class: for each class, how many of float's answers were kept, and how many there were.
+    by_class: for each class or point, how many of float's answers were kept, and of how many.
     """
 
     kept: float = 0

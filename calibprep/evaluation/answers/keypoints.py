@@ -47,7 +47,7 @@ class Keypoints(Answer):
     limits = Limits(sound=0.025, broken=0.12, most_unscored=0.08, is_doubt_costly=True)
     legend = "The dots are the keypoints that a model calls visible."
     unscored_phrase = "It changes the visibility of {} of the keypoints."
-    class_phrase = "{name} (keypoints {share} alike)"
+    class_phrase = "keypoint {index} ({share} alike)"
 
     def tally(self, other: "Keypoints", size: Size | None) -> Tally:
         """Objects that only one model sees are counted with the boxes."""
@@ -65,7 +65,8 @@ class Keypoints(Answer):
             tally = Tally(weight * oks, harm, weight=weight, harm=harm, drift=harm)
             tally.unscored = weight * float(flips.mean())
             tally.float_level, tally.int8_level = (weight * p[:, 2].sum() for p in (wanted, found))
-            tally.by_class[int(self.boxes.rows[ours, 5])] = (oks, 1)
+            visible = np.flatnonzero(wanted[:, 2] > _VISIBLE).tolist()
+            tally.by_class = {point: (float(likeness[point]), 1) for point in visible}
             total.add(tally)
         return total
 

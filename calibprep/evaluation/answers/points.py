@@ -22,6 +22,7 @@ class Points(Answer):
 
     noun = "points"
     limits = Limits(sound=0.25, broken=0.55)
+    class_phrase = "point {index} (near in {share} of the samples)"
     legend = "An orange line leads from INT8's point to float's."
 
     def tally(self, other: "Points", size: Size | None) -> Tally:
@@ -36,7 +37,8 @@ class Points(Answer):
         distances = np.linalg.norm(wanted - found, axis=1) / (_NEAR * side)
         kept = int((distances <= 1).sum())
         harm, drift = float(distances.clip(max=1).mean()), float(np.log1p(distances).mean())
-        return Tally(kept, len(wanted) - kept, weight=1, harm=harm, drift=drift)
+        by_point = {point: (float(each <= 1), 1.0) for point, each in enumerate(distances)}
+        return Tally(kept, len(wanted) - kept, weight=1, harm=harm, drift=drift, by_class=by_point)
 
     def headline(self, total: Tally, samples: str) -> str:
         kept = percent(total.kept, total.found)
