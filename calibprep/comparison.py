@@ -95,7 +95,7 @@ def compare(
     judge = Judge(model, batches, judging, ModelRunner(model, at_once=AT_ONCE), keep=False)
     judge.check_gate()
     pairing = Pairing(model, candidate)
-    judgement = judge.judge(candidate, aligned=pairing.aligned)
+    judgement = judge.judge(candidate, pairing.aligned, runs_ahead=candidate.model is not None)
     findings = judgement.findings
     causes = [] if findings.verdict == "sound" else _causes(model, judge, candidate, pairing)
     with meanwhile(lambda: [] if causes else _worst_layers(model, candidate, batches)) as layers:

@@ -27,7 +27,6 @@ from calibprep.evaluation.verdict import OWN_SCORE, Evidence, decide
 from calibprep.models.model import Model
 from calibprep.problems import Problem, UsageError, warning
 from calibprep.runtimes import Outputs, Runner, open_runner
-from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import bytes_of
 from calibprep.system.files import MIB
 from calibprep.system.workers import Workers, usable_cores
@@ -141,8 +140,13 @@ class Judge:
         self,
         candidate: Runner,
         aligned: Callable[[Iterable[Results]], Iterable[Results]] = iter,
+        runs_ahead: bool = False,
     ) -> Judgement:
-        """`aligned` brings the candidate's outputs into the reference's form."""
+        """`aligned` brings the candidate's outputs into the reference's form.
+
+        With `runs_ahead`, the candidate runs on other threads, so that no core waits while we
+        decode. The user's code must stay on this thread, to which a GPU's context may belong.
+        """
         reading, truth, metric = self.interpretation, self.batches.truth, self.judging.metric
         run = _Run(
             Signal(reading.selections, reading.decoder.reads if reading.decoder else {}),
@@ -151,18 +155,13 @@ class Judge:
             else None,
             OwnMetric(metric) if metric else None,
         )
-        for batch, wanted, found in aligned(self._results(candidate)):
+        for batch, wanted, found in aligned(self._results(candidate, runs_ahead)):
             references, candidates = (samples_of(o, len(batch.origins)) for o in (wanted, found))
             for sample in zip(batch.origins, references, candidates, strict=True):
                 self._add(run, *sample)
         return self._judgement(run, candidate.name)
 
-    def _results(self, candidate: Runner) -> Iterator[Results]:
-        """Model files run ahead on other threads, so that no core waits while we decode.
-
-        Any other candidate stays on the caller's thread, to which a GPU's context may belong.
-        """
-        runs_ahead = isinstance(candidate, ModelRunner)
+    def _results(self, candidate: Runner, runs_ahead: bool) -> Iterator[Results]:
 
         def started(number: int) -> tuple[Batch, Outputs, Outputs | None]:
             batch = self.batches[number]
