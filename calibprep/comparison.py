@@ -9,7 +9,6 @@ from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.causes import Case, proved_causes, unguarded_float_layers
 from calibprep.evaluation.data import open_batches, overlap_problems
 from calibprep.evaluation.findings import Findings, verdict_problems
-from calibprep.evaluation.interpretation import photo_input
 from calibprep.evaluation.judge import AT_ONCE, Judge
 from calibprep.evaluation.layers import Drop, worst_layers
 from calibprep.evaluation.options import Judging
@@ -146,7 +145,7 @@ def _causes(model: Model, judge: Judge, candidate: Candidate, pairing: Pairing) 
         pairing.firsts,
         reading.selections,
         reading.decoder.reads if reading.decoder else {},
-        photo_input(model, judge.batches),
+        judge.interpretation.photo_input,
         values_of(recipe) if recipe else None,
     )
     return proved_causes(case)
