@@ -22,8 +22,10 @@ from calibprep.runtimes import Candidate, named_model, onnx_runtime, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
 from calibprep.system.files import check_output
+from calibprep.system.stages import announce
 from calibprep.system.workers import Progress, meanwhile
 
+_STAGES = ("reading photos", "running both models", "checking the recipe")
 _TRACED_SAMPLES = 8
 _GUESSED_CAUSE = "outputs-unrelated"  # which a proved cause overrules
 _ENOUGH_FOR_A_LONG_CHECK = 96  # samples, beside which a long check of the recipe costs little
@@ -79,6 +81,7 @@ def compare(
     )
     page, model = _checked_page(report), load_model(float_model)
     int8_model = named_model(int8)  # a mistyped name fails before the photos are read
+    announce(progress, "reading photos", _STAGES)
     with meanwhile(lambda: _file_runner(int8_model, model, no_saturation)) as loading:
         batches = open_batches(
             model,
@@ -93,9 +96,11 @@ def compare(
     candidate = loading.result() or open_runner(int8, model, batches.set_size, batches.samples)
     judge = Judge(model, batches, judging, ModelRunner(model, at_once=AT_ONCE), keep=False)
     judge.check_gate()
+    announce(progress, "running both models", _STAGES)
     pairing = Pairing(model, candidate)
     judgement = judge.judge(candidate, pairing.aligned, runs_ahead=candidate.model is not None)
     findings = judgement.findings
+    announce(progress, "checking the recipe", _STAGES)
     causes = [] if findings.verdict == "sound" else _causes(model, judge, candidate, pairing)
     with meanwhile(lambda: [] if causes else _worst_layers(model, candidate, batches)) as layers:
         recipe_check = check_recipe(judge, is_brief=batches.samples < _ENOUGH_FOR_A_LONG_CHECK)

@@ -76,14 +76,30 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[int, int], None] | None]:
     from tqdm import tqdm
 
     tqdm.monitor_interval = 0  # no thread of its own, as the workers are forked
-    with tqdm(unit=" images", leave=False) as bar:
+    with tqdm(unit=" samples", leave=False) as bar:
+        yield _Progress(bar)
 
-        def advance(done: int, total: int) -> None:
-            if total != bar.total or done < bar.n:
-                bar.reset(total)
-            bar.update(done - bar.n)
 
-        yield advance
+class _Progress:
+    """Names the stage, and counts the passes over the samples within it."""
+
+    def __init__(self, bar: Any) -> None:
+        self._bar, self._stage, self._passes = bar, "", 0
+
+    def begin(self, stage: str) -> None:
+        self._stage, self._passes = stage, 0
+        self._bar.set_description(stage, refresh=False)
+        self._bar.reset()
+
+    def __call__(self, done: int, total: int) -> None:
+        bar = self._bar
+        if not self._passes or total != bar.total or done < bar.n:
+            self._passes += 1
+            if self._passes > 1:
+                named = filter(None, [self._stage, f"pass {self._passes}"])
+                bar.set_description(", ".join(named), refresh=False)
+            bar.reset(total)
+        bar.update(done - bar.n)
 
 
 @contextmanager

@@ -102,21 +102,22 @@ class Trials:
         return Trials(self.quantizer.with_int8_head(), self.judge, self._name, self._larger)
 
 
-def chosen(count: int | None, tuning: Trials, checking: Trials) -> tuple[Trial, str]:
+def checked(
+    layers: list[str], count: int | None, search: "Search", checking: Trials
+) -> tuple[Trial, str]:
     """The float layers as they are judged on the check's samples, and advice that was seen to help.
 
     The tuning samples gave the ranges, and so flatter a model. Where the check shows that, an
     automatic search goes on.
     """
-    search = _Search(tuning)
     asked = checking.with_int8_head() if count == 0 else checking
-    best = asked.of(search.automatic() if count is None else search.exactly(count))
+    best = asked.of(layers)
     for value, layers in search.alternatives(best, count is None) if best.is_bad else ():
         other = checking.of(layers)
         if other.grade >= best.grade:
             continue
         if count is not None or not search.is_affordable(layers, best.grade.most_share):
-            share = percent(tuning.quantizer.float_share(layers))
+            share = percent(checking.quantizer.float_share(layers))
             return best, (
                 f"With --float-layers {value} the verdict is '{other.judgement.findings.verdict}', "
                 f"and {share} of the multiply-adds are in float."
@@ -138,7 +139,7 @@ def checked_count(float_layers: object) -> int | None:
     return whole_number("--float-layers", float_layers, 0)
 
 
-class _Search:
+class Search:
     """Adds float layers step by step, each time from whichever order of layers gains most."""
 
     def __init__(self, trials: Trials) -> None:

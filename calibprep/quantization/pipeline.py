@@ -25,11 +25,13 @@ from calibprep.quantization.schemes import Scheme
 from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import check_output
 from calibprep.system.linux import release_freed_memory
+from calibprep.system.stages import announce
 
 _TUNING_SAMPLES = 32
 _LEAST_TO_MEASURE = 40  # labelled samples, on which the search can aim at --max-loss
 _LARGER_CHECKS = (192, 512)  # samples
 _TRACED_SAMPLES = 2
+_STAGES = ("reading photos", "finding ranges", "choosing float layers", "checking the result")
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,9 @@ class QuantizeOptions:
     judging: Judging
     data: dict[str, Any]  # the keywords of `open_calibration`
 
+    def begin(self, stage: str) -> None:
+        announce(self.data["progress"], stage, _STAGES)
+
 
 class Outcome(NamedTuple):
     trial: Trial  # the one that was chosen
@@ -77,6 +82,7 @@ def run(
     one_of("--method", options.method, METHODS)
     float_layers.checked_count(options.float_layers)
     refuse_plugins(model.float_graph(), model)
+    options.begin("reading photos")
     data = _opened(model, source, output, scheme, options)
     with onnx_runtime.running(model):
         trial, advice, recipe_check = _searched(model, data, scheme, options, output)
@@ -145,11 +151,16 @@ def _searched(
                 yield Judge(model, larger, judging, judge.reference)
 
     recipe_check = check_recipe(max(tuner, judge, key=lambda each: each.batches.samples))
+    options.begin("finding ranges")
     quantizer = Quantizer(model, data.calibration, scheme, options.method, options.exclude)
     checking = Trials(quantizer, judge, str(output), larger_judges())
     tuning = checking if tuner is judge else Trials(quantizer, tuner, str(output))
     count = float_layers.checked_count(options.float_layers)
-    trial, advice = float_layers.chosen(count, tuning, checking)
+    options.begin("choosing float layers")
+    search = float_layers.Search(tuning)
+    layers = search.automatic() if count is None else search.exactly(count)
+    options.begin("checking the result")
+    trial, advice = float_layers.checked(layers, count, search, checking)
     if tuning is checking and not data.is_checked_on_the_set:
         recipe_check.notes.append(
             "The float layers were chosen on the samples of the check, as too few others have "
