@@ -175,7 +175,7 @@ def in_tool(tool, bench, models, seeds, chosen, measure):
 def openvino_times(bench, models, names):
     lines, ratios = [], []
     for model in models:
-        paths = [bench.output_of(Variant(model, 0, name)) for name in names]
+        paths = [bench.tools_file(Variant(model, 0, name)) for name in names]
         batch = cp.BatchStream(bench.seed_folder(model, 0) / "set")[0]
         times = npus.openvino_milliseconds([bench.model_file(model), *paths], batch)
         ratios.append(times[1] / times[2])

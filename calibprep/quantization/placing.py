@@ -35,6 +35,7 @@ class QdqPlan:
     reads: set[tuple[str, str]] = field(default_factory=set)  # a node, and an input it rounds
     writes: set[str] = field(default_factory=set)  # tensors that exist only in 8 bits
     same_scale: dict[str, str] = field(default_factory=dict)  # a tensor, and whose scale it takes
+    guards: set[tuple[str, str]] = field(default_factory=set)  # a node, and an input behind a Clip
 
     @property
     def rounded(self) -> set[str]:
@@ -98,8 +99,15 @@ def for_npu(graph: Graph, ranged: Collection[str], in_float: Collection[str]) ->
 
 
 def for_rknn(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
-    """RKNN crashes on an attention that is partly in INT8, or rewrites it wrongly."""
-    return for_npu(graph, ranged, {*in_float, *_attention_nodes(graph)})
+    """RKNN crashes on an attention that is partly in INT8, or rewrites it wrongly.
+
+    Its build also fails where a float node reads the very tensor that an INT8 layer reads.
+    """
+    plan = for_npu(graph, ranged, {*in_float, *_attention_nodes(graph)})
+    shared = plan.writes & {layer.input[0] for layer in graph.layers if layer.name in plan.layers}
+    readings = {(node.name, name) for name in shared for node in graph.readers(name)}
+    plan.guards = readings - plan.reads
+    return plan
 
 
 def _attention_nodes(graph: Graph) -> set[str]:

@@ -67,8 +67,7 @@ class _Writer:
         if node.name in self._plan.layers:
             self._quantize_weights(node)
         elif self._needs_guard(node):
-            # A Clip without limits changes no value, and is not optimised away as Identity is.
-            node.input[0] = self._add("Clip", [node.input[0]], f"{node.name}_keeps_float")
+            node.input[0] = self._add_guard(node, node.input[0])
         if node.name in self._biases:
             place, name = self._biases[node.name]
             node.input[:] = [*node.input[:place], name, *node.input[place + 1 :]]
@@ -77,12 +76,18 @@ class _Writer:
                 if name not in self._rounded:
                     self._rounded[name] = self._add_pair(name, name, None)
                 node.input[index] = self._rounded[name]
+            elif (node.name, name) in self._plan.guards:
+                node.input[index] = self._add_guard(node, name)
         # The rounded tensor takes the name, so that every reader and output gets it.
         renamed = {n: self._new(f"{n}_exact") for n in node.output if n in self._plan.writes}
         node.output[:] = [renamed.get(name, name) for name in node.output]
         self._model.graph.node.append(node)
         for name, exact in renamed.items():
             self._rounded[name] = self._add_pair(name, exact, name)
+
+    def _add_guard(self, node: Node, name: str) -> str:
+        """A Clip without limits changes no value, and is not optimised away as Identity is."""
+        return self._add("Clip", [name], f"{node.name}_keeps_float")
 
     def _needs_guard(self, node: Node) -> bool:
         """ONNX Runtime quantizes a node by itself when it finds it between a DQ and a Q node."""

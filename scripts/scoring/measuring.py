@@ -72,6 +72,11 @@ class Bench(NamedTuple):
     def output_of(self, variant):
         return self.file_of(variant, ".cache" if variant.is_cache else ".onnx", variant.is_ours)
 
+    def tools_file(self, variant):
+        """The file that a vendor's tool loads."""
+        own = self.output_of(variant).with_suffix(".xml")  # OpenVINO's
+        return own if own.exists() else self.output_of(variant)
+
     def photos(self, model):
         return MODELS[model].kind.photos(self.data, _made(self.cache / model / "photos"))
 
@@ -164,7 +169,7 @@ class Bench(NamedTuple):
 
     def measure_in(self, tool, variant):
         """The figures of `measure` in a vendor's tool, and what that tool ran in INT8."""
-        made, model, output = self.make(variant), variant.model, self.output_of(variant)
+        made, model, output = self.make(variant), variant.model, self.tools_file(variant)
         photos = self.split(model, variant.seed)[1][: self.most_photos]
 
         def run():
@@ -179,7 +184,8 @@ class Bench(NamedTuple):
     def _script_for(self, tool, variant):
         """The lines that `quantize` prints, for the model of the tool's own quantizer."""
         output = self.output_of(variant)
-        lines = SCHEMES[tool].script(Written(output, load_model(output).graph, None, None))
+        graph = load_model(output).graph
+        lines = SCHEMES[tool].script(Written(self.tools_file(variant), graph, None, None))
         # Only RKNN's lines have this setting: it quantizes as it builds.
         calibrating = f"do_quantization=True, dataset={str(output.with_suffix('.txt'))!r}"
         return [line.replace("do_quantization=False", calibrating) for line in lines]

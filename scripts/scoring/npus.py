@@ -23,7 +23,11 @@ import numpy as np
 from scoring.models import MODELS, open_session
 
 # For each tool, the variant that its own quantizer makes.
-DEFAULTS = {"rknn": "RKNN's default", "qnn": "ONNX Runtime for QNN", "openvino": "NNCF"}
+DEFAULTS = {
+    "rknn": "RKNN's default",
+    "qnn": "ONNX Runtime for QNN",
+    "openvino": "NNCF for OpenVINO",
+}
 # What is changed in the printed lines, so that the tool says what it ran.
 LOGGING = {
     "rknn": ("RKNN()", "RKNN(verbose=True)"),
@@ -127,7 +131,7 @@ def main(tool, job, result):
     os.chdir(Path(job).parent)  # for the files that the tools leave behind
     made, answers, layers, on_the_cpu = {}, [], [], []
     exec("\n".join(lines).replace(*LOGGING[tool]), made)
-    inputs = open_session(path, is_simulation=True).get_inputs()
+    inputs = open_session(path.with_suffix(".onnx"), is_simulation=True).get_inputs()
     session = SimpleNamespace(
         get_inputs=lambda: inputs, run=lambda _, feed: list(made["run"](feed).values())
     )

@@ -8,6 +8,7 @@ Its last line is JSON: the processor time, the peak memory, and what the tool sa
 import inspect
 import json
 import re
+import shutil
 import sys
 import tempfile
 import time
@@ -60,6 +61,18 @@ def nncf_defaults(model, data, output):
     loaded = _at_opset_13(model)
     feeds = list(feeders.feed_dicts(cp.BatchStream(data), loaded.graph.input[0].name))
     onnx.save(nncf.quantize(loaded, nncf.Dataset(feeds), subset_size=len(feeds)), output)
+
+
+def openvino_defaults(model, data, output):
+    """NNCF on OpenVINO's own form of the model, which is saved beside a copy of the float one."""
+    import nncf
+    import openvino
+
+    batches = list(cp.BatchStream(data))
+    loaded = openvino.Core().read_model(model)
+    quantized = nncf.quantize(loaded, nncf.Dataset(batches), subset_size=len(batches))
+    openvino.save_model(quantized, output.with_suffix(".xml"), compress_to_fp16=False)
+    shutil.copy(model, output)
 
 
 def qnn_defaults(model, data, output):
@@ -171,6 +184,7 @@ MISTAKES = {
 }
 VENDORS = {
     "NNCF": nncf_defaults,
+    "NNCF for OpenVINO": openvino_defaults,
     "ONNX Runtime for QNN": qnn_defaults,
     "RKNN's default": rknn_defaults,
 }

@@ -40,6 +40,14 @@ def test_rknn_gets_all_of_an_attention_in_float(calib):
     assert in_float("rknn") == {"to_alike", "to_mixed", "to_qkv", "to_places", "to_projected"}
 
 
+def test_for_rknn_no_float_node_shares_its_input_with_an_int8_layer(calib):
+    """The residual sum stays in float, since only float layers follow it."""
+    options = {"target": "rknn", "float_layers": 0, "exclude": "to_three,to_out"}
+    cp.quantize(residual("m.onnx"), calib, "q.onnx", **options)
+    nodes = onnx.load("q.onnx").graph.node
+    assert sorted(node.op_type for node in nodes if "small" in node.input) == ["Clip", "Conv"]
+
+
 @pytest.mark.parametrize("network", [residual, perceptron])
 def test_every_int8_product_of_an_npu_has_an_int8_result(calib, network):
     cp.quantize(network("m.onnx"), calib, "q.onnx", target="qnn", float_layers=0)
