@@ -44,7 +44,12 @@ class QdqPlan:
         return {self.same_scale.get(name, name) for name in names}
 
 
-def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
+def for_onnxruntime(
+    graph: Graph,
+    ranged: Collection[str],
+    in_float: Collection[str],
+    between_types: Collection[str] = _BETWEEN_TYPES,
+) -> QdqPlan:
     """The layers, and the operators that lead from one 8-bit layer to the next.
 
     What comes before the first, after the last, or next to a float layer stays in float.
@@ -52,7 +57,7 @@ def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[
     layers = [n for n in _int8_layers(graph, ranged, in_float) if not lacks_int8_kernel(graph, n)]
 
     def can_be_int8(node: Node) -> bool:
-        if node.op_type not in _BETWEEN_TYPES or node.name in in_float:
+        if node.op_type not in between_types or node.name in in_float:
             return False
         if lacks_int8_kernel(graph, node):
             return False
@@ -87,9 +92,14 @@ def for_onnxruntime(graph: Graph, ranged: Collection[str], in_float: Collection[
     return plan
 
 
-def for_npu(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
+def for_npu(
+    graph: Graph,
+    ranged: Collection[str],
+    in_float: Collection[str],
+    between_types: Collection[str] = _BETWEEN_TYPES,
+) -> QdqPlan:
     """As for ONNX Runtime, but an NPU runs a matrix product in INT8 only if its result is too."""
-    plan = for_onnxruntime(graph, ranged, in_float)
+    plan = for_onnxruntime(graph, ranged, in_float, between_types)
     products = (n for n in graph.layers if n.name in plan.layers and n.op_type != "Conv")
     for result in (product.output[0] for product in products):
         reader = graph.only_reader(result)
@@ -101,9 +111,10 @@ def for_npu(graph: Graph, ranged: Collection[str], in_float: Collection[str]) ->
 def for_rknn(graph: Graph, ranged: Collection[str], in_float: Collection[str]) -> QdqPlan:
     """RKNN crashes on an attention that is partly in INT8, or rewrites it wrongly.
 
-    Its build also fails where a float node reads the very tensor that an INT8 layer reads.
+    Its build also fails where a float node reads the very tensor that an INT8 layer reads, and
+    where a float Pad lies between INT8 nodes.
     """
-    plan = for_npu(graph, ranged, {*in_float, *_attention_nodes(graph)})
+    plan = for_npu(graph, ranged, {*in_float, *_attention_nodes(graph)}, _BETWEEN_TYPES | {"Pad"})
     shared = plan.writes & {layer.input[0] for layer in graph.layers if layer.name in plan.layers}
     readings = {(node.name, name) for name in shared for node in graph.readers(name)}
     plan.guards = readings - plan.reads
