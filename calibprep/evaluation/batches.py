@@ -12,7 +12,7 @@ from calibprep.recipes.values import as_rgb, channels_last
 from calibprep.sampling.regions import Origin
 from calibprep.sources.source import Truth
 from calibprep.stream.samples import Samples
-from calibprep.system.arrays import Array, one_or_all
+from calibprep.system.arrays import Array
 from calibprep.system.workers import Progress
 
 __all__ = ["Batch", "Batches", "Feed", "Origin"]
@@ -55,7 +55,7 @@ class Batches(Samples):
             self.report_done(number)
 
     def read(self, origins: Sequence[Origin]) -> Feed:
-        return self.model.feed(one_or_all(self.arrays(origins)))
+        return self.model.feed(self.arrays(origins))
 
     def report_done(self, number: int) -> None:
         if self.progress:

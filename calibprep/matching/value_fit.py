@@ -19,7 +19,7 @@ _KNOWN: list[Fields] = [
     {"scale": 1 / 256, "mean": 0, "std": 1},
 ]
 _USUAL_RANGES = ((0, 1), (-1, 1), (0, 255))
-_MOST_POINTS = 1_000_000
+_MOST_PIXELS = 1_000_000
 
 
 class Line(NamedTuple):
@@ -154,5 +154,5 @@ def _stages(pair: PhotoAndTensor, recipe: Recipe) -> Iterator[Array]:
     yield pair.values.reshape(-1, channels)
     yield pair.values[window].reshape(-1, channels)
     pixels = in_channel_order(pair.pixels, recipe.channels).reshape(-1, channels)
-    sample = pixels[:: len(pixels) // _MOST_POINTS + 1]
+    sample = pixels[:: len(pixels) // _MOST_PIXELS + 1]
     yield values_of(recipe).of(np.vstack([sample, pixels.min(axis=0), pixels.max(axis=0)]))

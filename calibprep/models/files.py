@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.formats.onnx_tensor import DTYPES
-from calibprep.models.graph import fed_inputs, onnx
+from calibprep.models.graph import fed_inputs, onnx, spec_of
 from calibprep.models.layouts import input_layouts
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import UsageError, reading
@@ -52,11 +51,11 @@ def parse_onnx(path: Path) -> Any:
 def describe_onnx(proto: Any, path: Path) -> Description:
     entries = (entry for tensor in proto.graph.initializer for entry in tensor.external_data)
     places = {entry.value for entry in entries if entry.key == "location"}
-    inputs = [_onnx_tensor(value) for value in fed_inputs(proto).values()]
+    inputs = [spec_of(value) for value in fed_inputs(proto).values()]
     layouts = input_layouts(proto)
     return Description(
         [each._replace(layout=layouts.get(each.name)) for each in inputs],
-        [_onnx_tensor(value) for value in proto.graph.output],
+        [spec_of(value) for value in proto.graph.output],
         {entry.key: entry.value for entry in proto.metadata_props},
         [path.parent / place for place in sorted(places)],
     )
@@ -83,15 +82,6 @@ def load_weights(proto: Any, path: Path) -> None:
                 tensor.ClearField("external_data")
                 break
     onnx().load_external_data_for_model(proto, os.fspath(path.parent))
-
-
-def _onnx_tensor(value: Any) -> TensorSpec:
-    tensor = value.type.tensor_type
-    dtype = DTYPES.get(tensor.elem_type) or onnx().TensorProto.DataType.Name(tensor.elem_type)
-    if not tensor.HasField("shape"):
-        return TensorSpec(value.name, (None,) * 4, dtype.lower(), has_rank=False)
-    shape = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
-    return TensorSpec(value.name, shape, dtype.lower())
 
 
 def describe_tflite(path: Path) -> Description:

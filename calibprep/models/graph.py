@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.models.tensors import Sides, TensorSpec
 from calibprep.problems import StrPath, UsageError
 from calibprep.system.arrays import Array
 from calibprep.system.extras import require
@@ -59,18 +61,13 @@ class Graph:
 
     @property
     def image_inputs(self) -> list[str]:
-        """Those that can take photos or clips, unlike sizes and hidden states."""
-        forms = {name: self.input_form(name)[0] or () for name in self.inputs}
-        return [n for n, sides in forms.items() if len(sides) > 3 and {1, 3, None} & {*sides[1:]}]
+        """The names of the inputs that a recipe can feed."""
+        return [name for name, value in self.inputs.items() if spec_of(value).takes_photos]
 
-    def input_form(self, name: str) -> tuple[tuple[int | None, ...] | None, Any]:
-        """An input's sides, with None for what is free or unknown, and its dtype."""
-        tensor = self.inputs[name].type.tensor_type
-        sides = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
-        dtype = (
-            onnx().helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
-        )
-        return sides if tensor.HasField("shape") else None, dtype
+    def input_form(self, name: str) -> tuple[Sides | None, str]:
+        """Gives an input's sides, or None if its rank is not stated, and its dtype."""
+        spec = spec_of(self.inputs[name])
+        return spec.shape if spec.has_rank else None, spec.dtype
 
     def readers(self, name: str) -> list[Node]:
         return self._readers.get(name, [])
@@ -158,6 +155,16 @@ def fed_inputs(model: Any) -> dict[str, Any]:
     """Old exporters list the weights among the inputs."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return {value.name: value for value in model.graph.input if value.name not in weights}
+
+
+def spec_of(value: Any) -> TensorSpec:
+    """Describes one of a graph's inputs or outputs."""
+    tensor = value.type.tensor_type
+    dtype = DTYPES.get(tensor.elem_type) or onnx().TensorProto.DataType.Name(tensor.elem_type)
+    if not tensor.HasField("shape"):
+        return TensorSpec(value.name, (None,) * 4, dtype.lower(), has_rank=False)
+    shape = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
+    return TensorSpec(value.name, shape, dtype.lower())
 
 
 def name_nodes(model: Any) -> None:

@@ -8,22 +8,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from calibprep.models import files
 from calibprep.models.graph import MOST_BYTES, Graph, ordered_graph
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, error, one_of, warning
-from calibprep.problems.wording import dimensions, some
+from calibprep.problems.wording import some
 from calibprep.recipes.fields import PartialRecipe, parsed
 from calibprep.recipes.values import DTYPES
-from calibprep.system.arrays import UNNAMED, Array, Input, Shape
+from calibprep.system.arrays import UNNAMED, Array, Input
 
 # In the metadata of a model that we have quantized: how the hash of each calibration photo begins.
 PHOTOS_KEY, SHORT_HASH = "calibprep.calibration_photos", 12
 
 _FOUR_AXES = f"four axes of {', '.join(DTYPES)}"
-_OTHER_DOORS = "A recipe cannot feed it. Use --transform, or `calibprep convert` for your arrays."
+_SHAPE_HINT = "Make the samples in that shape. For a recipe, check --size, --channels and --layout."
+_DTYPE_HINT = "Give the model's --preset or --recipe, or make the samples in that dtype."
+_RECIPE_HINT = "A recipe cannot feed it. Use --transform, or `calibprep convert` for your arrays."
 
 
 class Model:
@@ -105,7 +105,7 @@ class Model:
     @property
     def photo_inputs(self) -> list[TensorSpec]:
         """Those that a recipe can feed."""
-        return [each for each in self.inputs if _takes_photos(each)]
+        return [each for each in self.inputs if each.takes_photos]
 
     def likely_image(self, name: str | None = None) -> TensorSpec | None:
         """The named input, or else the only one that can take a photo, if a recipe can feed it."""
@@ -130,7 +130,7 @@ class Model:
         found = next(each for each in self.inputs if each.name == name)
         has_the_form = len(found.shape) == 4 and found.dtype in DTYPES
         expected = "1 or 3 channels, first or last" if has_the_form else _FOUR_AXES
-        raise UsageError(f"its {found}, expected {expected}", _OTHER_DOORS, self.path)
+        raise UsageError(f"its {found}, expected {expected}", _RECIPE_HINT, self.path)
 
     # What it says of the recipe
 
@@ -179,11 +179,6 @@ class Model:
             message = f"{what} is {given}, but the model's is {fixed}: its {image}"
             raise UsageError(message, "Leave the option out, or use another model.", self.path)
 
-    def check_recipe_shape(self, image: TensorSpec, shape: Shape) -> None:
-        if not image.accepts(shape):
-            message = f"the recipe gives images of {dimensions(shape)}, but its {image}"
-            raise UsageError(message, "Check --size, --channels and --layout.", self.path)
-
     # Whether samples fit
 
     @property
@@ -199,7 +194,7 @@ class Model:
     def problems(
         self, forms: list[Input], by_recipe: str | None = None, known: Collection[str] = ()
     ) -> list[Problem]:
-        """Where samples of this form do not suit it.
+        """Finds where samples of these forms do not fit the model. Every command asks here.
 
         The pixels of the input `by_recipe` may get their values later. Those inputs that are
         `known` to fit need no form.
@@ -216,41 +211,55 @@ class Model:
                 problems.append(error("wrong-key", path, message, hint))
                 continue
             awaits_values = (form.name, form.dtype) == (by_recipe, "uint8")
-            message, hint = f"its {wanted}, but a sample is {form}", "Make them in that form."
+            message = f"its {wanted}, but a sample is {form}"
             if not wanted.accepts(form.shape):
-                problems.append(error("wrong-shape", path, message, hint))
+                problems.append(error("wrong-shape", path, message, _SHAPE_HINT))
             elif wanted.dtype != form.dtype and not awaits_values:
-                problems.append(error("wrong-dtype", path, message, hint))
+                problems.append(error("wrong-dtype", path, message, _DTYPE_HINT))
         if unfilled := by_name.keys() - {form.name for form in forms}:
             message = f"has inputs that the set does not fill: {some(sorted(unfilled))}"
             hint = "Give a constant with --extra NAME=V,V, or return it from a transform."
             problems.append(warning("unfilled-input", path, message, hint))
         return problems
 
-    def feed(self, batch: Array | Mapping[str, Array]) -> dict[str, Array]:
-        """A stream's batch as a runtime takes it."""
-        names = [each.name for each in self.inputs]
-        arrays = dict(batch) if isinstance(batch, Mapping) else {names[0]: batch}
-        if arrays.keys() != set(names):
-            given = some(arrays) if isinstance(batch, Mapping) else "only one"
-            message = f"has the inputs {some(names, 10)}, but the set gives {given}"
-            hint = "Build the set with --extra NAME=V,V for a constant, or with a --transform."
-            raise UsageError(message, hint, self.path)
-        return {each.name: self._fed(each, arrays[each.name]) for each in self.inputs}
+    def check_fit(self, forms: list[Input], by_recipe: str | None = None) -> list[Problem]:
+        """Raises the first error that `problems` finds, and otherwise returns its warnings."""
+        problems = self.problems(forms, by_recipe)
+        for problem in problems:
+            if problem.severity == "error":
+                raise UsageError(problem.message, problem.hint, self.path)
+        return problems
 
-    def _fed(self, input: TensorSpec, array: Array) -> Array:
-        if input.dtype == "float16" and array.dtype == np.float32:
-            array = array.astype(np.float16)
-        sample = array.shape[1:]
-        if array.dtype.name == input.dtype:
-            is_whole_batch = input.batches(sample) and input.shape[0] in (None, len(array))
-            if is_whole_batch or not input.has_rank:
-                return array
-            # An input with no batch axis takes one sample, or a constant that all of them share.
-            if input.accepts(sample) and not input.batches(sample) and (array == array[0]).all():
-                return array[0, ...]
-        message = f"its {input}, but the set gives {dimensions(array.shape)} {array.dtype}"
-        raise UsageError(message, "Give the model's --preset or --recipe.", self.path)
+    def check_batch_size(self, forms: list[Input], size: int, constants: Collection[str]) -> None:
+        """An input without a batch axis takes one sample, or a constant that all samples share."""
+        for form in forms:
+            if (wanted := self.input_named(form.name)) is None:
+                continue
+            if wanted.batches(form.shape):
+                needed, reason = wanted.shape[0], f"its {wanted}"
+            else:
+                needed = None if form.name in constants else 1
+                reason = f"its {wanted}, with no batch axis"
+            if needed not in (None, size):
+                message = f"the batch size is {size}, but {reason}"
+                raise UsageError(message, f"Give --batch-size {needed}.", self.path)
+
+    def feed(self, batch: Mapping[str, Array]) -> dict[str, Array]:
+        """Checks a batch, and arranges it as a runtime takes it. Float32 serves for float16."""
+        if len(batch) == 1 and (len(self.inputs) == 1 or UNNAMED in batch):
+            batch = {self.main_input.name: next(iter(batch.values()))}
+        halves = [each.name for each in self.inputs if each.dtype == "float16"]
+        arrays = {
+            name: array.astype("float16") if name in halves and array.dtype == "float32" else array
+            for name, array in batch.items()
+        }
+        forms = [Input(name, array.shape[1:], array.dtype.name) for name, array in arrays.items()]
+        for unfilled in self.check_fit(forms):
+            raise UsageError(unfilled.message, unfilled.hint, self.path)
+        unbatched = [i.name for i in self.inputs if not i.batches(arrays[i.name].shape[1:])]
+        constants = [name for name in unbatched if (arrays[name] == arrays[name][0]).all()]
+        self.check_batch_size(forms, len(arrays[self.main_input.name]), constants)
+        return arrays | {name: arrays[name][0, ...] for name in unbatched}
 
 
 def load_model(model: StrPath) -> Model:
@@ -260,10 +269,3 @@ def load_model(model: StrPath) -> Model:
 
 def optional_model(model: StrPath | None) -> Model | None:
     return None if model is None else load_model(model)
-
-
-def _takes_photos(input: TensorSpec) -> bool:
-    has_image_axes = len(input.shape) == 4 or input.is_bare_image
-    if not has_image_axes or input.dtype not in DTYPES:
-        return False
-    return bool({input.shape[-3], input.shape[-1]} & {1, 3, None})

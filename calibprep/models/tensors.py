@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from calibprep.problems.wording import dimensions
+from calibprep.recipes.values import DTYPES
 from calibprep.system.arrays import Shape
 
 Sides = tuple[int | None, ...]  # a free side is None
@@ -27,6 +28,14 @@ class TensorSpec(NamedTuple):
         return len(self.shape) == 3 and (self.layout is not None or self.shape[0] == 3)
 
     @property
+    def takes_photos(self) -> bool:
+        """Whether a recipe can feed it. This is the one rule for what an image input is."""
+        has_image_axes = len(self.shape) == 4 or self.is_bare_image
+        if not has_image_axes or self.dtype not in DTYPES:
+            return False
+        return bool({self.shape[-3], self.shape[-1]} & {1, 3, None})
+
+    @property
     def batch_size(self) -> int | None:
         return self.shape[0] if self.shape and not self.is_bare_image else None
 
@@ -41,7 +50,7 @@ class TensorSpec(NamedTuple):
 
     def batches(self, sample: Shape) -> bool:
         """Whether it fits behind a batch axis."""
-        return bool(self.shape) and _fits(self.shape[1:], sample)
+        return not self.has_rank or (bool(self.shape) and _fits(self.shape[1:], sample))
 
 
 def _fits(sides: Sides, shape: Shape) -> bool:

@@ -60,10 +60,7 @@ class SampleSpec:
                 f"the input {twice[0]!r} has both samples and a constant", "Give only one."
             )
         inputs = [*made, *(_form_of(name, array) for name, array in self.constants.items())]
-        for problem in self.model.problems(inputs, by_recipe) if self.model else ():
-            if problem.severity == "error":
-                raise UsageError(problem.message, problem.hint, problem.file)
-            self.warnings.append(problem)
+        self.warnings += self.model.check_fit(inputs, by_recipe) if self.model else []
         if doubles := [each.name or "the samples" for each in inputs if each.dtype == "float64"]:
             message = f"float64 is stored for {some(doubles)}, but models take float32"
             self.warnings.append(warning("wrong-dtype", "", message, "Cast with astype."))
@@ -82,18 +79,8 @@ class SampleSpec:
         return [_layout_warning(form, wanted) for form in guessed] if wanted else []
 
     def check_batch_size(self, size: int) -> None:
-        """Once the inputs are fixed. Another input may fix what the image's leaves open."""
-        for form in self.inputs:
-            if not self.model or not (wanted := self.model.input_named(form.name)):
-                continue
-            if wanted.batches(form.shape):
-                needed, reason = wanted.shape[0], f"its {wanted}"
-            else:  # all samples share a constant
-                needed = None if form.name in self.constants else 1
-                reason = f"its {wanted}, with no batch axis"
-            if needed not in (None, size):
-                message = f"the batch size is {size}, but {reason}"
-                raise UsageError(message, f"Give --batch-size {needed}.", self.model.path)
+        if self.model:
+            self.model.check_batch_size(self.inputs, size, self.constants)
 
     def sample(self, given: Any, origin: str) -> Sample:
         """`origin` is what an error calls it."""
@@ -303,5 +290,4 @@ def _ready_to_run(recipe: Recipe, model: Model, image: TensorSpec) -> Recipe:
         message = f"takes {image.dtype} values, and their scale is never guessed"
         hint = "Give --preset, --recipe, --scale or --transform. `calibprep match` can find it."
         raise UsageError(message, hint, model.path)
-    model.check_recipe_shape(image, recipe.shape)
     return replace(recipe, dtype="float16") if image.dtype == "float16" else recipe

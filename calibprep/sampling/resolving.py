@@ -31,6 +31,7 @@ from calibprep.recipes.recipe import (
     with_defaults,
 )
 from calibprep.sources import as_list
+from calibprep.system.arrays import Input
 from calibprep.targets.table import TARGETS, target_named
 
 RECIPE_OPTIONS = {"preset", "size", *PartialRecipe.__annotations__} - {"width", "height"}
@@ -46,10 +47,6 @@ class RecipeRequest(NamedTuple):
     @property
     def is_named(self) -> bool:
         return self.preset is not None or self.file is not None
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.is_named and not self.fields
 
 
 NO_RECIPE = RecipeRequest({})
@@ -133,8 +130,6 @@ def recipe_to_build(
     if target and (size := target_named(target).size) and not size_in(base):
         base = base | {"width": size[0], "height": size[1]}
     recipe = completed(_merged(base, overrides, request), request.file or "")
-    if model and image:
-        model.check_recipe_shape(image, recipe.shape)
     check_layout(request, target)
     return recipe, image.name if image else input
 
@@ -148,7 +143,7 @@ def expected_fields(
         return _requested_fields(given, model, image)
     if not (model and image):
         return stated_fields(given)
-    model.check_recipe_shape(image, given.shape)
+    model.check_fit([Input(image.name, given.shape, image.dtype)])
     return model.recipe_fields(image) | stated_fields(given)
 
 
@@ -182,7 +177,7 @@ def _requested_fields(
             del fields["source_range"]
         recipe = completed(fields) if size_in(fields) else None
         if recipe and model and image:
-            model.check_recipe_shape(image, recipe.shape)
+            model.check_fit([Input(image.name, recipe.shape, image.dtype)])
             _warn_if_overruled(request, base if request.file else {}, model, image)
     elif fields.keys() & {"scale", "mean"}:
         values_in(fields)  # for its errors

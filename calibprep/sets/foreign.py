@@ -1,6 +1,5 @@
 """Data made elsewhere: a folder of data files with or without a list, or one such file."""
 
-import math
 import os
 import re
 import zipfile
@@ -24,7 +23,7 @@ from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, 
 from calibprep.sets.listing import files_in, follow_list
 from calibprep.sources import read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
-from calibprep.system.arrays import UNNAMED, Input, Shape
+from calibprep.system.arrays import UNNAMED, Input, Shape, image_among
 from calibprep.system.shell import shell_path
 from calibprep.targets import lists
 
@@ -253,7 +252,7 @@ def _inventory_of(
     faults = {name: _inspect(files, raw, expected, name) for name, files in files_by_input.items()}
     main_name = expected.input_name
     if main_name is None or main_name not in files_by_input:
-        main_name = max(files_by_input, key=lambda name: _bulk(files_by_input[name]))
+        main_name = image_among(_first_form(*each) for each in files_by_input.items()).name
     main_files = files_by_input[main_name]
     is_first = main_name == next(iter(files_by_input))
     format = contents.format if is_first else main_files[0].format
@@ -283,9 +282,10 @@ def _rank(spec: TensorSpec | None) -> int | None:
     return spec.sample_rank if spec else None
 
 
-def _bulk(files: list[DataFile]) -> tuple[bool, int]:
+def _first_form(name: str, files: list[DataFile]) -> Input:
+    """The form of an input's first file as a whole, which is enough to tell the image's input."""
     shape = files[0].header.shape if files and files[0].header else ()
-    return len(shape) > 2, math.prod(shape)
+    return Input(name, shape, "", axes.layout_of(shape[-3:]) if len(shape) > 2 else None)
 
 
 def _batch_size(files: list[DataFile], expected: Expected) -> int | None:

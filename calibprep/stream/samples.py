@@ -1,14 +1,10 @@
 """Finished samples that can be read in any order, and how a source's photos become such."""
 
-import io
 import json
 import os
-import threading
-import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -126,17 +122,17 @@ def photo_samples(source: Source, options: Options) -> Samples:
     """
     recipe, transform, spec, notes = Preprocessing.of(options)
     steps = steps_of(recipe) if recipe else None
-    shelf = _Shelf(_BUDGET_BESIDE_A_MODEL if options.runs_model else MEMORY_BUDGET)
+    scratch = Scratch(memory=_BUDGET_BESIDE_A_MODEL if options.runs_model else MEMORY_BUDGET)
     fetchers: list[dict[str, Callable[[], Array]]] = []
     checksums: list[str] = []
 
     def store(origin: Origin, fitted: Fitted) -> tuple[dict[str, Callable[[], Array]], str]:
         """Gives what fetches each array, and whatever else than the photo decides the sample."""
         if transform is None:
-            return {spec.name: shelf.put(fitted.shown)}, str(origin.region or "")
+            return {spec.name: scratch.keep(fitted.shown)}, str(origin.region or "")
         sample = transform(fitted.shown, str(origin))
         mark = sample_checksum([checksum(sample[each.name]) for each in spec.inputs])
-        return {name: shelf.put(array) for name, array in sample.items()}, mark
+        return {name: scratch.keep(array) for name, array in sample.items()}, mark
 
     def keep(origin: Origin, stored: tuple[dict[str, Callable[[], Array]], str]) -> None:
         fetchers.append(stored[0])
@@ -184,30 +180,6 @@ def photo_samples(source: Source, options: Options) -> Samples:
         notes=notes,
         workers=min(options.workers, _MOST_SERVING),
     )
-
-
-class _Shelf:
-    """Keeps arrays for later: in memory up to a budget, and then in a temporary file."""
-
-    def __init__(self, budget: int) -> None:
-        self._room, self._lock = budget, threading.Lock()
-
-    @cached_property
-    def _scratch(self) -> Scratch:
-        scratch = Scratch(resources := ExitStack())
-        weakref.finalize(scratch, resources.close)
-        return scratch
-
-    def put(self, array: Array) -> Callable[[], Array]:
-        """Gives the function that fetches it, on any thread and after a fork too."""
-        with self._lock:
-            if array.nbytes <= self._room:
-                self._room -= array.nbytes
-                return lambda: array
-            scratch = self._scratch
-            start, size = scratch.add(io.BytesIO(array.tobytes()))
-        shape, dtype = array.shape, array.dtype  # so that the array can go
-        return lambda: np.frombuffer(scratch.open(start, size)[0].read(size), dtype).reshape(shape)
 
 
 def _stamp(path: str | None) -> tuple[int, int] | None:

@@ -1,22 +1,48 @@
-"""Random access to a source that can only be read front to back."""
+"""The temporary store, for downloads, for sources that are read front to back, and for samples."""
 
 import io
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import IO
 
+import numpy as np
+
 from calibprep.problems import DataError, WriteError
+from calibprep.system.arrays import Array
 from calibprep.system.files import MIB, Opened, SharedFile
 
 
 class Scratch:
-    """One nameless temporary file, which leaves no debris."""
+    """A nameless temporary file, which leaves no debris. It is made when it is first needed.
 
-    def __init__(self, resources: ExitStack) -> None:
+    It is closed with `resources`, or else when nothing refers to it any more. `memory` is how many
+    bytes of arrays are kept in memory first.
+    """
+
+    def __init__(self, resources: ExitStack | None = None, memory: int = 0) -> None:
+        self._room, self._lock, self._closing = memory, threading.Lock(), ExitStack()
+        close = weakref.finalize(self, self._closing.close)
+        if resources:
+            resources.callback(close)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
         with _writing_temporary():
-            self._file = resources.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+            return self._closing.enter_context(tempfile.TemporaryFile(buffering=0))
+
+    def keep(self, array: Array) -> Callable[[], Array]:
+        """Gives the function that fetches the array again, on any thread and after a fork too."""
+        with self._lock:
+            if array.nbytes <= self._room:
+                self._room -= array.nbytes
+                return lambda: array
+            start, size = self.add(io.BytesIO(array.tobytes()))
+        shape, dtype = array.shape, array.dtype  # so that the array can go
+        return lambda: np.frombuffer(self.open(start, size)[0].read(size), dtype).reshape(shape)
 
     def add(self, stream: IO[bytes]) -> tuple[int, int]:
         """Copy a stream to the end, and give its start and size there."""
