@@ -122,9 +122,9 @@ def _expectation(
 
 
 def _is_meant_as_cache(path: StrPath, tensorrt: object, against: object) -> bool:
-    """A cache's own options and suffixes count too, so that a damaged one is judged as a cache.
+    """Tells whether the user means a cache, even a damaged one.
 
-    So does a model's suffix, as a cache's reader says where the model belongs.
+    A model's suffix counts too, because the cache's reader then says where a model belongs.
     """
     path = checked_path("the set", path)
     suffixes = ".cache", ".table", ".onnx", ".tflite"

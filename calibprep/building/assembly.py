@@ -15,7 +15,7 @@ from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import channels_last
 from calibprep.sampling.frames import Likeness, grid_of
 from calibprep.sampling.preprocessing import SampleSpec
-from calibprep.sampling.regions import Origin, Region
+from calibprep.sampling.regions import Origin
 from calibprep.sets import manifest
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.publishing import check_space
@@ -63,7 +63,7 @@ class StoredSample(NamedTuple):
 
 
 class Assembly:
-    """Making one refuses what the target cannot take, as far as that is known without a sample."""
+    """A set in the making. It refuses at once what the target is known not to take."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class Assembly:
         self.is_started = False
 
     def start(self, staging: Path, count: int, recipe_input: str) -> None:
-        """Once the samples' form is fixed. `count` is how many are expected, or 0."""
+        """Opens the files, once the samples' form is fixed. `count` is how many will come, or 0."""
         self.spec.check_batch_size(self._batch_size)
         self.warnings += self.spec.layout_warnings(self._tool.layout)
         recipe = self.stored_recipe
@@ -106,7 +106,7 @@ class Assembly:
     def put(
         self, slot: int, sample: Sample, shown: Array | None = None, ends: Array | None = None
     ) -> StoredSample:
-        """A recipe's array is in its stored form already. Safe on any worker.
+        """Writes a sample into a slot, on any worker. A recipe's array is in its stored form.
 
         A caller that knows the image without its padding, or its extreme values, saves the search.
         """
@@ -131,7 +131,7 @@ class Assembly:
     def finish(
         self, count: int, workers: Workers, skipped: list[Problem], **making: Any
     ) -> BuildResult:
-        """Keep the first `count` samples. `making` is what the manifest says of it."""
+        """Keeps the first `count` samples, and writes the manifest with `making` in it."""
         entries, files = self._entries[:count], self._writer.finish(count, workers)
         warnings = self.warnings + self.spec.warnings + rules.count_warnings(self._tool, count)
         warnings += self._likeness.warnings()
@@ -184,8 +184,7 @@ def _equal_samples(entries: list[manifest.Image]) -> Iterator[Problem]:
 
 
 def _where(entry: manifest.Image) -> str:
-    box = entry.region
-    return f"in its region {Region(box.x, box.y, box.width, box.height)}" if box else "as a whole"
+    return f"in its region {entry.region}" if entry.region else "as a whole"
 
 
 def _as_stored(column: Column, array: Array) -> Array:

@@ -1,4 +1,8 @@
-"""`convert`: from finished samples to a set, with no photo and no second resize."""
+"""`convert` makes a set of finished samples, with no photo and no second resize.
+
+It reads them once, front to back, as a generator or a compressed file allows nothing else. So it
+uses the sets' reader directly: `open_samples` would first read and keep them all.
+"""
 
 import itertools
 import os
@@ -21,7 +25,7 @@ from calibprep.problems import (
     warning,
 )
 from calibprep.problems.wording import counted, dimensions, some
-from calibprep.recipes.fields import PartialRecipe, size_in
+from calibprep.recipes.fields import PartialRecipe
 from calibprep.recipes.recipe import Recipe, completed, plain_pixels, values_of
 from calibprep.recipes.values import DTYPES
 from calibprep.sampling.options import MAX_COUNT, Options, check_known
@@ -34,14 +38,13 @@ from calibprep.sampling.resolving import (
     expected_fields,
 )
 from calibprep.sets import manifest
-from calibprep.sets.foreign import OUTPUTS_HINT
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.opening import take_inventory
 from calibprep.sets.publishing import publishing
 from calibprep.stream import BatchStream
-from calibprep.stream.stored import Recasting, SetReader, departures_from, skipped_of
+from calibprep.stream.stored import Recasting, SetReader, departures_from
 from calibprep.system.arrays import UNNAMED, Input, Sample, image_among
-from calibprep.system.files import check_output
+from calibprep.system.files import check_output, naming
 from calibprep.system.workers import Progress, Workers, usable_cores
 from calibprep.targets.rules import choose_target
 from calibprep.validation import audit
@@ -68,7 +71,7 @@ class _InputData(NamedTuple):
 
     @property
     def claimed_recipe(self) -> Recipe | None:
-        """Values that only the user vouches for are checked before their recipe goes on record."""
+        """The recipe that only the user vouches for, which is checked before it is recorded."""
         is_on_record = self.content and self.content.recipe
         has_values = self.current_recipe and self.current_recipe.scale
         return self.current_recipe if has_values and not is_on_record else None
@@ -99,9 +102,7 @@ def convert(
     check_known(options, {*RECIPE_OPTIONS, "batch_size", "extra", "model", "input", "progress"})
     chosen = Options.of(options | {"recipe": recipe})
     if chosen.transform:
-        raise UsageError(
-            "a transform is for photos, and these are finished samples", "Use `build`."
-        )
+        raise UsageError("a transform is for photos, not for finished samples", "Use `build`.")
     asked, model, input, batch_size = chosen.recipe, chosen.model, chosen.input, chosen.batch_size
     check_layout(asked, target)
     format = format or (None if target else "npy")
@@ -117,7 +118,8 @@ def convert(
     if batch_size is None:
         batch_size = content.batch_size if content and takes_batches else 1
     assembly = Assembly(output, target, format, batch_size, found.recipe, spec)
-    assembly.warnings += [*found.warnings, *_inherited_warnings(content)]
+    inherited = [note.as_warning() for note in content.warnings] if content else []
+    assembly.warnings += [*found.warnings, *(p for p in inherited if p.code not in _FOUND_AGAIN)]
     recast = _recasting(found.current_recipe, assembly.stored_recipe)
     with publishing(assembly.folder, boolean("force", force)) as staging:
         assembly.start(staging, found.total, spec.name)
@@ -127,7 +129,7 @@ def convert(
             raise DataError("too-few", "", message, "Lower --batch-size.")
         if count % batch_size:
             assembly.warnings.append(remainder_warning(count, batch_size))
-        skipped = skipped_of(content)
+        skipped = [note.as_warning() for note in content.skipped] if content else []
         whole = count - count % batch_size
         return assembly.finish(whole, Workers(usable_cores()), skipped, **_making(content, whole))
 
@@ -147,11 +149,9 @@ def _write(
             raise DataError("too-many", "", message, "Give fewer.")
         if audited and audited.layout:
             measures.append(measure((origin.source, None), sample[audited.name], audited.layout))
-        try:
-            if recast:
+        if recast:
+            with naming(origin.source):
                 sample[spec.name] = recast(sample[spec.name], origin.placement)
-        except DataError as cause:
-            raise DataError.of(cause.problem, origin.source) from cause
         assembly.keep(origin, assembly.put(origin.place, sample))
         count += 1
         if progress:
@@ -161,13 +161,8 @@ def _write(
     return count
 
 
-def _inherited_warnings(content: manifest.Manifest | None) -> list[Problem]:
-    notes = content.warnings if content else []
-    return [warning(n.code, n.source, n.message) for n in notes if n.code not in _FOUND_AGAIN]
-
-
 def _audited_input(found: _InputData, spec: SampleSpec) -> Input | None:
-    """The recipe's input as it is given, or else the largest that may hold colour photos."""
+    """Chooses the input to audit: the recipe's, or else the largest with colour photos."""
     if found.content and not found.claimed_recipe:  # it was audited when it was written
         return None
     if found.current_recipe:
@@ -183,7 +178,7 @@ def _audited_input(found: _InputData, spec: SampleSpec) -> Input | None:
 def _check_values(
     measures: list[ImageFigures], layout: str, claimed: Recipe | None
 ) -> list[Problem]:
-    """Samples that contradict their recipe are refused. Without one they are stored as they are."""
+    """Refuses samples that contradict their recipe. Without a recipe, it only warns."""
     problems = audit.judge(measures, values_of(claimed) if claimed else None, None)
     problems += audit.judge_structure(measures, layout, problems)
     fault = next((problem for problem in problems if problem.severity == "error"), None)
@@ -199,9 +194,7 @@ def _recasting(current: Recipe | None, wanted: Recipe | None) -> Recasting | Non
     if current is None or wanted is None:
         return None
     if current.channels == "gray" and wanted.channels != "gray":
-        message = (
-            "the data is grey, so the colour pixels that the new set stores cannot be recovered"
-        )
+        message = "the data is grey, but the new set would store colour pixels"
         raise UsageError(message, "Build the set from the photos, or write --format png.")
     return Recasting(current, wanted)
 
@@ -257,7 +250,7 @@ def _opened(path: StrPath, output: StrPath, expected: Expected) -> SetReader:
 def _renamed(
     forms: list[Input], main: str, spec: SampleSpec, model_inputs: list[str]
 ) -> dict[str, Input]:
-    """By its old name, each input that no constant replaces. An only one takes the asked name."""
+    """Maps old names to the new set's inputs. An only input takes the name that is asked for."""
     kept = [form for form in forms if form.name not in spec.constants]
     is_misnamed = spec.asked_name and len(kept) == 1 and main not in model_inputs
     if main == UNNAMED or is_misnamed:
@@ -267,7 +260,7 @@ def _renamed(
 
 
 def _settle(given: list[Input], recipe: Recipe | None, spec: SampleSpec) -> list[Problem]:
-    """Fix the set's inputs. A recipe makes only one, so warn of a twin that it leaves behind."""
+    """Fixes the set's inputs, and warns of a second image that the recipe does not reach."""
     if recipe is None:
         spec.fix(given)
         return []
@@ -287,7 +280,7 @@ def _settle(given: list[Input], recipe: Recipe | None, spec: SampleSpec) -> list
 def _recipes(
     reader: SetReader, expected: Expected, path: StrPath
 ) -> tuple[Recipe | None, Recipe | None, list[Problem]]:
-    """The new set's recipe, the one whose tensors are stored, and what is odd about them."""
+    """Gives the new set's recipe, the recipe of the stored tensors, and warnings about them."""
     inventory, content, served = reader.inventory, reader.inventory.manifest, reader.main_form
     if content and content.recipe:
         intended = intended_recipe(inventory, expected)
@@ -312,7 +305,7 @@ def _recipes(
 
 
 def _check_nothing_is_asked(inventory: Inventory, expected: Expected, path: StrPath) -> None:
-    """Samples without a recipe are stored as they are. A model's demands are checked elsewhere."""
+    """Refuses options that would change samples without a recipe, which are stored as they are."""
     channels = "gray" if inventory.form.channels == 1 else "rgb"
     as_they_are = {
         "channels": channels,
@@ -330,7 +323,7 @@ def _check_nothing_is_asked(inventory: Inventory, expected: Expected, path: StrP
             if inventory.main.count > 1 and axes.may_be_grey(inventory.form.shape):
                 hint = "Leave it out. If these are grey images, give --size and --channels gray."
             elif not inventory.form.layout:
-                hint = f"Leave it out, as these are no images. {OUTPUTS_HINT}"
+                hint = "Leave it out, as these are no images."
             raise UsageError(message, hint, path)
 
 
@@ -343,7 +336,7 @@ def _order_warnings(recipe: Recipe, form: Input) -> list[Problem]:
 
 
 def _current_recipe(recipe: Recipe, form: Input) -> Recipe:
-    """uint8 arrays are still pixels, and floats are the recipe's values already."""
+    """Gives the recipe that made these arrays: uint8 ones are pixels, and floats are normalised."""
     base = plain_pixels(recipe) if form.dtype == "uint8" else recipe
     if form.layout and form.dtype in DTYPES:
         current = replace(base, layout=form.layout, dtype=form.dtype)
@@ -362,7 +355,7 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
     count = len(data) if isinstance(data, Sized) else 0
     if isinstance(data, BatchStream):
         count, data = count * data.batch_size, itertools.chain.from_iterable(map(_samples_in, data))
-    recipe = completed(stated) if size_in(stated) else None
+    recipe = completed(stated) if stated else None
     # The model must suit what a recipe makes of the samples, and not the samples themselves.
     reading = SampleSpec(None, None, spec.name) if recipe else spec
     origins = (Origin(place, f"sample {place}") for place in itertools.count())
@@ -371,12 +364,8 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
         for each, origin in zip(data, origins, strict=False)
     )
     if (first := next(samples, None)) is None:
-        raise DataError(
-            "too-few",
-            "",
-            "the iterable gives no sample",
-            "A generator can be read only once, so make it anew.",
-        )
+        hint = "A generator can be read only once, so make it anew."
+        raise DataError("too-few", "", "the iterable gives no sample", hint)
     current, warnings = None, []
     if recipe:
         given = {form.name: form for form in reading.inputs}

@@ -18,9 +18,9 @@ _for_model = partial(option, "For a model and its photos")
 _for_tensor = partial(option, "For a photo and its tensor")
 _HEADINGS = {
     "metadata": "The model's metadata settles its recipe:",
-    "labels": "This recipe scores best on {photos} with labels:",
-    "consistency": "The model answers most alike for {photos} and their mirror images with:",
-    "nothing": "The {photos} show no recipe. Give varied photos of things that the model knows.",
+    "labels": "This recipe scores best against the labels of {photos}:",
+    "consistency": "With this recipe, the answers for {photos} and their mirror images agree best:",
+    "nothing": "No recipe stands out on {photos}. Give varied photos of what the model knows.",
 }
 _ADVICE = {
     "fill": "a photo of another shape than the tensor shows the padding",
@@ -38,10 +38,8 @@ def match(
     files: Annotated[
         list[str], argument("FILES", "A model and its photos, or a photo and its tensor.")
     ],
-    output: Annotated[
-        Text, common("-o --output", "FILE", "Write the recipe, for `--recipe`.")
-    ] = None,
-    size: Annotated[Text, _for_model("--size", "WxH", "If the model leaves it open.")] = None,
+    output: Annotated[Text, common("-o --output", "FILE", "Write the recipe to this file.")] = None,
+    size: Annotated[Text, _for_model("--size", "WxH", "The size, if the model has none.")] = None,
     photos: PhotoFlags,
     decoding: DecodingFlags,
     against: Annotated[

@@ -12,7 +12,7 @@ _Command = Callable[..., int]
 
 
 def option(panel: str, flags: str, metavar: str | None, help: str) -> Any:
-    """A plain flag has no `metavar`, and typer would show <bool> in its place."""
+    """Declares an option. A flag has no `metavar`, for which typer would show <bool>."""
     return typer.Option(
         *flags.split(), metavar=metavar or "", help=help, rich_help_panel=panel, show_default=False
     )
@@ -55,7 +55,7 @@ Exclude = Annotated[
 class RecipeFlags:
     preset: Annotated[Text, common("--preset", "NAME", "A model family: see `presets`.")] = None
     recipe: Annotated[
-        Text, _named("--recipe", "FILE", "Our JSON, or a timm, Hugging Face or DeepStream config.")
+        Text, _named("--recipe", "FILE", "A recipe, or a timm, Hugging Face or DeepStream config.")
     ] = None
     size: Annotated[Text, common("--size", "WxH", "Width x height, or a square's side.")] = None
     fit: Annotated[Text, _canvas("--fit", "HOW", "letterbox (default), stretch or crop.")] = None
@@ -103,11 +103,11 @@ class PhotoFlags:
     categories: Annotated[Names, choosing("--category", "NAME", "Only this class. Repeatable.")] = (
         None
     )
-    images: Annotated[Text, choosing("--images", "DIR", "Where a data set's images are.")] = None
+    images: Annotated[Text, choosing("--images", "DIR", "A data set's image folder.")] = None
     boxes: Annotated[Text, _regions("--boxes", "tight|aspect", "One sample for each box.")] = None
     box_margin: Annotated[Text, _regions("--box-margin", "F", "Grow boxes by this factor.")] = None
-    tiles: Annotated[Text, _regions("--tiles", "WxH", "One sample for each such tile.")] = None
-    min_box: Annotated[Number, rare("--min-box", "N", "Skip smaller boxes (16).")] = None
+    tiles: Annotated[Text, _regions("--tiles", "WxH", "One sample per tile of this size.")] = None
+    min_box: Annotated[Number, rare("--min-box", "N", "A box's least side (16).")] = None
     tile_overlap: Annotated[Text, rare("--tile-overlap", "F", "The tiles' overlap (0.2).")] = None
     licenses: Annotated[Names, rare("--license", "ID", "Only this COCO licence. Repeatable.")] = (
         None
@@ -116,8 +116,8 @@ class PhotoFlags:
     keep_blank: Annotated[
         Switch, rare("--keep-blank/--no-keep-blank", None, "Keep black or flat frames.")
     ] = None
-    max_pixels: Annotated[Number, rare("--max-pixels", "N", "Skip larger images.")] = None
-    min_side: Annotated[Number, rare("--min-side", "N", "Skip narrower images.")] = None
+    max_pixels: Annotated[Number, rare("--max-pixels", "N", "Skip images of over N pixels.")] = None
+    min_side: Annotated[Number, rare("--min-side", "N", "Skip images with a side under N.")] = None
 
 
 @dataclass(frozen=True)
@@ -132,12 +132,12 @@ class SampleFlags(PhotoFlags, RecipeFlags):
 
 @dataclass(frozen=True)
 class DataFlags(SampleFlags):
-    labels: Annotated[Text, common("--labels", "SOURCE", "For a set: its labelled source.")] = None
+    labels: Annotated[Text, common("--labels", "SOURCE", "The labels of a set's photos.")] = None
 
 
 @dataclass(frozen=True)
 class CompareDataFlags(DataFlags):
-    """In `quantize` and `calibrate`, --exclude names nodes."""
+    """Only `compare` excludes photos. In `quantize` and `calibrate`, --exclude names nodes."""
 
     exclude: Exclude = None
 

@@ -57,8 +57,8 @@ def compare_command(
 def _beside_a_set(data: str, check: list[str], given: dict[str, Any]) -> dict[str, Any]:
     """Spells out what a check takes from the calibration's set."""
     from calibprep.evaluation.data import choice_for_check
-    from calibprep.sets.manifest import NAME
-    from calibprep.sets.opening import folder_of, is_surely_a_set, manifest_at
+    from calibprep.sets.manifest import NAME, folder_of
+    from calibprep.sets.opening import is_surely_a_set, manifest_at
 
     if (content := manifest_at(data)) is None:
         return given
@@ -85,7 +85,7 @@ def _may_share_photos(data: str, other_set: str) -> bool:
 
 
 def constants_from(settings: list[str] | None) -> dict[str, list[float]]:
-    """From each NAME=V,V of --extra. Whole numbers stay whole, for lack of a model's dtype."""
+    """Parses each NAME=V,V of --extra. Whole numbers stay whole, as the dtype may be unknown."""
     constants: dict[str, list[float]] = {}
     for setting in settings or ():
         name, _, text = setting.rpartition("=")

@@ -29,9 +29,9 @@ def validate(
     path: Data,
     target: Target = None,
     batch_size: BatchSize = None,
-    tensorrt: Annotated[Text, _cache("--tensorrt", "VERSION", "The one that will read it.")] = None,
+    tensorrt: Annotated[Text, _cache("--tensorrt", "VERSION", "The version that reads it.")] = None,
     against: Annotated[
-        Text, _cache("--against", "SET", "Compute its ranges again from this.")
+        Text, _cache("--against", "SET", "Compare its ranges with those of this data.")
     ] = None,
     strict: Strict = False,
     json: Json = False,

@@ -12,7 +12,7 @@ _lifts_pillow_limit = False  # put off until Pillow is needed, as its import tak
 
 
 def lift_pillow_limit() -> None:
-    """For a process of our own: Pillow's limit is global, and would overrule --max-pixels."""
+    """Lifts Pillow's global limit, which would overrule --max-pixels. Only the CLI may do so."""
     global _lifts_pillow_limit
     _lifts_pillow_limit = True
 
@@ -41,7 +41,7 @@ def open_picture(
         raise DataError("zero-size", "", f"has the size {size}", "Convert the original again.")
     if picture.width * picture.height > max_pixels:
         message = f"is {size}, over the limit of {max_pixels:,} pixels"
-        raise DataError("oversized", "", message, "Raise --max-pixels if it is a real image.")
+        raise DataError("oversized", "", message, "To use it, raise --max-pixels.")
     if min(picture.width, picture.height) < min_side:
         raise DataError("too-small", "", f"is {size}, under --min-side {min_side}")
     return picture

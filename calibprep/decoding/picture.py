@@ -36,15 +36,15 @@ class Picture:
 
     @property
     def upright_size(self) -> tuple[int, int]:
-        """Final once the pixels are decoded: some formats keep the orientation behind them."""
+        """The width and height once turned upright. Some formats settle it only when decoded."""
         return (self.height, self.width) if self.orientation > 4 else (self.width, self.height)
 
     def peak_bytes(self, cover: int | None) -> int:
-        """Roughly, to decode and resize it. `cover` is the longest side that is needed."""
+        """Estimates the memory to decode and resize it. `cover` is the longest side needed."""
         return 24 * self.width * self.height
 
     def pixels(self, cover: tuple[int, int] | None = None) -> Array:
-        """Upright H x W x 3 uint8. A JPEG may come smaller, but never smaller than `cover`."""
+        """Decodes to upright H x W x 3 uint8. A JPEG may shrink, but never below `cover`."""
         if cover and self.orientation > 4:
             cover = cover[1], cover[0]
         try:
@@ -63,7 +63,7 @@ class Picture:
         if is_out_of_memory(cause):
             return MemoryError(f"there is too little memory to decode a {kind} file")
         if type(cause).__name__ == "DecompressionBombError":
-            hint = "Raise --max-pixels (in Python, PIL.Image.MAX_IMAGE_PIXELS too) if it is real."
+            hint = "To use it, raise --max-pixels (in Python, PIL.Image.MAX_IMAGE_PIXELS too)."
             return DataError("oversized", "", str(cause).split(", could be")[0], hint)
         # Pillow's text for this one holds a memory address, which would change the manifest.
         unknown = type(cause).__name__ == "UnidentifiedImageError"

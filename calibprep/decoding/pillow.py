@@ -137,7 +137,7 @@ class PillowPicture(Picture):
 
 
 def _orientation(image: Any) -> int:
-    """From EXIF alone: like OpenCV and ImageMagick, we ignore an orientation in XMP."""
+    """Reads the EXIF orientation. Like OpenCV and ImageMagick, we ignore one in XMP."""
     if isinstance(block := image.info.get("exif"), bytes):
         return exif_orientation(block)
     with suppress(Exception):  # odd metadata counts as none

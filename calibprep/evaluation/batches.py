@@ -65,7 +65,7 @@ class Batches(Samples):
         return (batch.feed for batch in self)
 
     def at_most(self, samples: int) -> "Batches":
-        """Takes one batch at least, and spreads them evenly, as a set may be sorted."""
+        """Keeps one batch at least, spread evenly over the samples, as a set may be sorted."""
         count = min(len(self), max(1, samples // self.batch_size))
         numbers = (number * len(self) // count for number in range(count))
         return self.only([origin for number in numbers for origin in self.origins_of(number)])

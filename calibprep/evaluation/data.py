@@ -43,7 +43,7 @@ class CalibrationData(NamedTuple):
 def open_batches(
     model: Model, data: Any, *, labels: Any = None, with_truth: bool = False, **choice: Any
 ) -> Batches:
-    """Raises UnusableSet if a set has an error, and UsageError if it is not this model's.
+    """Opens a set or photos as a model's batches. A faulty set raises UnusableSet.
 
     `with_truth` asks for the data's own labels, if it has any and `labels` names no others.
     """
@@ -79,7 +79,7 @@ def open_calibration(
     problems = calibration.problems + held_out.problems
     checked = held_out or calibration.at_most(most_checked)
     if check is not None and not held_out:
-        message = "has no batch of usable photos besides those that calibrate, so those are used"
+        message = "has too few unseen photos for a batch, so the calibration's photos are used"
         problems.append(warning("check-overlaps", "--check", message, "Give it other photos."))
 
     @cache
@@ -98,7 +98,7 @@ def open_calibration(
 
 
 def photo_record(calibration: Batches) -> dict[str, str]:
-    """The metadata by which an INT8 model tells `compare` which photos calibrated it."""
+    """Gives the metadata by which an INT8 model tells `compare` which photos calibrated it."""
     hashes = {each.source_hash[:SHORT_HASH] for each in calibration.origins if each.source_hash}
     return {PHOTOS_KEY: " ".join(sorted(hashes))} if hashes else {}
 
@@ -118,7 +118,7 @@ def overlap_problems(int8: Model | None, batches: Batches) -> list[Problem]:
 
 
 def _options(model: Model, keywords: dict[str, Any], most: int) -> Options:
-    """`most` is how many photos are taken where no count is given."""
+    """Checks the options. `most` is how many photos are taken where no count is given."""
     options = Options.of(keywords | {"model": model})
     most = _in_whole_batches(most, options)
     return replace(options, default_count=most, runs_model=True, wants_labels=True)
@@ -152,7 +152,7 @@ def _batches(
 
 
 def _as_photos(batches: Batches) -> Batches | None:
-    """Pictures at the model's size pass as a set, and may be labelled photos all the same."""
+    """Treats a set of pictures at the model's size as photos, which may have labels."""
     inventory = batches.inventory
     if not inventory or inventory.manifest or not inventory.main.is_picture:
         return None
@@ -171,7 +171,7 @@ def _as_photos(batches: Batches) -> Batches | None:
 def _divided(
     model: Model, data: Any, options: Options, labels: Any, most_checked: int
 ) -> tuple[Batches, Batches]:
-    """The first photos calibrate, as they would in a set, and the next check. A set is not divided.
+    """Divides photos: the first calibrate, as in a set, and the next check. A set stays whole.
 
     Unless a count is given, a source with too few for both gives a third of them to the check.
     """
@@ -211,7 +211,7 @@ def _is_folder(data: Any) -> bool:
 
 
 def _for_a_set(options: Options) -> Options:
-    """Drops all that is about photos."""
+    """Drops every option that is about photos."""
     kept = "recipe", "model", "input", "batch_size", "progress", "runs_model", "wants_labels"
     return Options(**{name: getattr(options, name) for name in kept})
 
@@ -248,7 +248,7 @@ def _held_out(used: Batches, check: Any, options: Options, labels: Any, most: in
 
 
 def _unseen(other: Batches, used: Batches) -> Batches:
-    """Knows a sample by its photo's hash, or where one side has none, by its own values."""
+    """Keeps the samples that `used` lacks, by their photos' hashes or else by their values."""
     has_hashes = all(each.source_hash for each in (*other.origins, *used.origins))
 
     def mark(batches: Batches, origin: Origin) -> Hashable:
@@ -264,7 +264,7 @@ def _like_the_set(used: Batches, check: Any, options: Options) -> Options:
     """Gives a check the set's own preprocessing, constants and choice of photos."""
     content, transform = used.manifest, options.transform
     if transform is None and content and content.transform:
-        message = f"--check needs the transform {content.transform}, which a set never runs itself"
+        message = f"--check needs the transform {content.transform}, as a set never runs code"
         raise UsageError(message, "Give it again with --transform.")
     if transform is not None and content and content.recipe and content.images[0].placement:
         message = "--transform is given, but a recipe made this set"

@@ -33,12 +33,12 @@ _FETCHED_AT_ONCE = 256
 
 
 def with_own_labels(batches: Batches, source: Source) -> Batches:
-    """For samples that were made from this source, while it is open."""
+    """Adds the labels of the source that the samples were made from, while it is open."""
     return _labelled(batches, source, {each.source: each.source for each in batches.origins})
 
 
 def with_labels_from(batches: Batches, given: Any, narrowing: Narrowing) -> Batches:
-    """A photo is known by its bytes where the sample records them, and else by its name."""
+    """Adds another source's labels. A photo is found by its bytes, or else by its name."""
     source = open_sources(given, narrowing._replace(wants_truth=True))
     with source.resources:
         if source.truth is None:
@@ -56,7 +56,7 @@ def with_labels_from(batches: Batches, given: Any, narrowing: Narrowing) -> Batc
     if changed := [photo for photo in by_name if photos[photo] and photo not in names]:
         number = counted(len(changed), "photo")
         message = f"the labelled file has other bytes than the set's for {number}: {some(changed)}"
-        hint = "They are joined by name. Check that they show the same."
+        hint = "The labels are matched by name. Check that they are for the same pictures."
         problems.append(warning("labels-differ", "", message, hint))
     if missing := [str(origin) for origin in batches.origins if origin.labelled_as is None]:
         message = f"there are no labels for {counted(len(missing), 'sample')}: {some(missing)}"
@@ -146,11 +146,11 @@ class _Photo:
         )
 
     def turned(self, mask: Array) -> Array:
-        """The mask upright, and still in its own resolution."""
+        """Turns a mask upright, and keeps its own resolution."""
         return turned_upright(mask, self._orientation_of_mask(mask.shape[1], mask.shape[0]))
 
     def _placed_runs(self, runs: dict[str, Any]) -> Any:
-        """Always decodes them, as pycocotools hangs on runs that do not add up to their size."""
+        """Places run lengths in the photo. It checks them, as pycocotools hangs on wrong ones."""
         from pycocotools import mask as coco
 
         height, width = runs["size"]
@@ -175,7 +175,7 @@ class _Photo:
         return orientation
 
     def _orientation_for(self, frame: tuple[float, float] | None) -> int:
-        """Some labelling tools ignore the EXIF tag. Only a quarter turn shows that they have."""
+        """Gives the EXIF turn that a labelling tool has ignored. Only a quarter turn shows."""
         width, height = frame or self.size
         is_sideways = (width - height) * (self.size[0] - self.size[1]) < 0
         return self._header[1] if is_sideways and self._header[1] > 4 else 1
@@ -196,7 +196,7 @@ class _PackedMasks:
 
     @property
     def are_black_and_white(self) -> bool:
-        """If so, 255 cannot mean "ignore", as only the background would be left."""
+        """Whether the masks hold only 0 and 255, in which case 255 cannot mean "ignore"."""
         return self._has_white and not self._has_grey
 
     def add(self, name: str, mask: Array, photo: Size) -> None:
@@ -216,7 +216,7 @@ class _PackedMasks:
 
 
 def _resized(mask: Array, size: Size) -> Array:
-    """Takes the nearest pixel, as classes cannot be mixed."""
+    """Resizes a mask by the nearest pixel, as classes cannot be mixed."""
     if mask.shape == size[::-1]:
         return mask
     rows, columns = (
@@ -228,7 +228,7 @@ def _resized(mask: Array, size: Size) -> Array:
 
 
 def _namesakes(photos: Iterable[str], names: Sequence[str]) -> dict[str, list[str]]:
-    """For each photo the names with its stem, those with more of its folders first."""
+    """Gives each photo the names with its stem, those that share more of its folders first."""
     by_stem = defaultdict(list)
     for name in names:
         by_stem[PurePosixPath(name).stem].append(name)
@@ -248,14 +248,14 @@ def _likeness(one: str, other: str) -> int:
 
 
 def _is_plain(photo: str, namesakes: list[str]) -> bool:
-    """Whether the first is the only one that comes so close."""
+    """Whether the first namesake shares more folders with the photo than any other does."""
     return len(namesakes) == 1 or _likeness(photo, namesakes[0]) > _likeness(photo, namesakes[1])
 
 
 def _with_the_same_bytes(
     photos: dict[str, str | None], namesakes: dict[str, list[str]], source: Source
 ) -> dict[str, str]:
-    """The likeliest files are read first, and the others only while a photo is missing."""
+    """Finds photos by their hashes. The likeliest files are read first, until all are found."""
     hashes = {photo: found for photo, found in photos.items() if found}
     likeliest = [namesakes[photo][0] for photo in hashes if photo in namesakes]
     waiting = list(dict.fromkeys(likeliest + source.names))
@@ -272,7 +272,7 @@ def _with_the_same_bytes(
 
 
 def _bytes_of(source: Source, name: str) -> bytes:
-    """Empty for a file that cannot be read, whose sample is then reported as not found."""
+    """Reads a file. One that cannot be read is empty, so its sample counts as not found."""
     try:
         stream, size = source.open(name)
         with stream:

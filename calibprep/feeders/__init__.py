@@ -114,7 +114,7 @@ def onnxruntime_reader(
 def representative_dataset(
     stream: Any, input_name: str | None = None, *, extra: Extra = None, uint8_input: bool = False
 ) -> Callable[[], Iterator[list[Array] | Sample]]:
-    """For LiteRT, TF-TRT and MCT. It yields [batch], or a dict where inputs go by name.
+    """A generator function for LiteRT, TF-TRT and MCT. It yields [batch], or a dict by name.
 
     `stream`, `input_name`, `extra` and `uint8_input` mean what they do for `feed_dicts`.
     """
@@ -122,7 +122,7 @@ def representative_dataset(
     names = input_names(stream)
     goes_by_name = bool(input_name or extra or len(names) > 1)
     if extra and not (input_name or names[0]):
-        raise UsageError("extra feeds go by name, so the image needs one too", "Give input_name.")
+        raise UsageError("with extra, the image's input needs a name too", "Give input_name.")
     name = input_name if goes_by_name else "image"
     feeds = feed_dicts(stream, name, extra=extra, uint8_input=uint8_input)
 

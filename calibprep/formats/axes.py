@@ -34,7 +34,7 @@ def may_be_grey(shape: Shape) -> bool:
 
 
 def layout_of(shape: Shape) -> str:
-    """For three axes. The channels are the usual number of them, or else the shorter end."""
+    """Guesses the layout of three axes. The channels are 1, 3 or 4, or else the shorter end."""
     first, _, last = shape
     if first in _GREY_OR_COLOUR:
         return "nchw"
@@ -42,7 +42,7 @@ def layout_of(shape: Shape) -> str:
 
 
 def image_shape(file_shape: Shape) -> Shape:
-    """Of one image in a file that holds images. Without an axis of channels they are grey."""
+    """Gives the shape of one image in a file. Without an axis of channels, images are grey."""
     if len(file_shape) > 3 or looks_like_an_image(file_shape):
         return file_shape[-3:]
     return (1, 1, 1, *file_shape[-2:])[-3:]
@@ -57,7 +57,7 @@ class Hints(NamedTuple):
 
 
 def sample_shape(file_shape: Shape, hints: Hints) -> Shape:
-    """Of one sample of a set's main input."""
+    """Gives the shape of one sample in a file of a set's main input."""
     if hints.rank is not None and hints.rank != 3:
         return file_shape[max(0, len(file_shape) - hints.rank) :]
     is_free = hints.may_be_anything and hints.rank is None
@@ -69,7 +69,7 @@ def sample_shape(file_shape: Shape, hints: Hints) -> Shape:
 
 
 def _holds_clips(file_shape: Shape, is_free: bool) -> bool:
-    """Five axes are clips, or else batches of images that were stacked."""
+    """Whether five axes are clips, and not batches of images that were stacked."""
     if len(file_shape) < 5:
         return False
     ends_in_an_image = not _GREY_OR_COLOUR.isdisjoint({file_shape[-3], file_shape[-1]})
@@ -77,17 +77,17 @@ def _holds_clips(file_shape: Shape, is_free: bool) -> bool:
 
 
 def _is_a_stack(file_shape: Shape, is_alone: bool) -> bool:
-    """Of matrices, such as grey images or spectrograms."""
+    """Whether a file is a stack of matrices, such as grey images or spectrograms."""
     return len(file_shape) == 3 and is_alone and not looks_like_an_image(file_shape)
 
 
 def may_be_clips(file_shape: Shape) -> bool:
-    """Batches that were stacked look like clips with their frames first."""
+    """Whether a file of stacked batches could as well hold clips with their frames first."""
     return len(file_shape) > 4 and 1 not in file_shape[:-3]
 
 
 def is_batch_of_one(shape: Shape, rank: int | None, if_unknown: bool) -> bool:
-    """`rank` is that of one sample, if a model says."""
+    """Whether a leading 1 is a batch axis. `rank` is that of one sample, if a model says."""
     return shape[:1] == (1,) and (if_unknown if rank is None else len(shape) > rank)
 
 

@@ -26,7 +26,7 @@ def refuse(code: str, message: str) -> tuple[None, list[Problem]]:
 
 
 def check_length(header: Header, size: int) -> tuple[Header | None, list[Problem]]:
-    """The header, if the file's values are all there, and what is wrong with its length."""
+    """Gives the header if all the file's values are there, and any fault in its length."""
     if 0 in header.shape:
         return refuse("zero-size", f"has the shape {dimensions(header.shape)}, which is empty")
     found = size - header.offset

@@ -19,7 +19,7 @@ _SHAPE = re.compile(rb"""['"]shape['"]\s*:\s*\(((?:\s*\d{1,18}L?\s*(?:,|(?=\))))
 
 
 def header(shape: Shape, dtype: str) -> bytes:
-    """Its length does not depend on the count, so that can be filled in at the end."""
+    """Makes an NPY header of a fixed length, so that the count can be filled in at the end."""
     text = repr({"descr": np.dtype(dtype).str, "fortran_order": False, "shape": tuple(shape)})
     length = 118 if len(shape) <= 6 else 502  # which ends it on a multiple of 64 bytes
     return MAGIC + b"\x01\x00" + struct.pack("<H", length) + text.encode().ljust(length - 1) + b"\n"

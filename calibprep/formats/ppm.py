@@ -46,7 +46,7 @@ def header(shape: Shape, dtype: str) -> bytes:
 
 
 def parse(head: bytes) -> Netpbm:
-    """The header of a P5 or P6 file."""
+    """Reads the header of a P5 or P6 file."""
     head = head[:MAX_HEADER_BYTES]
     at, numbers = 2, []
     for field in ("width", "height", "maxval"):
@@ -71,7 +71,7 @@ def parse(head: bytes) -> Netpbm:
 
 
 def inspect(stream: IO[bytes], size: int) -> tuple[Header | None, list[Problem]]:
-    """Everything that would mislead a reader of four tokens and width x height x 3 bytes."""
+    """Finds all that would mislead a reader of four tokens and width x height x 3 bytes."""
     head = stream.read(64)
     if not _PLAIN.match(head):
         head += stream.read(MAX_HEADER_BYTES)

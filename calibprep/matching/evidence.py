@@ -18,7 +18,7 @@ from calibprep.recipes.recipe import Recipe, geometry_of, open_for, steps_of
 from calibprep.recipes.values import DTYPES, channels_last
 from calibprep.sets.inventory import DataFile
 from calibprep.system.arrays import Array
-from calibprep.system.files import read_bytes
+from calibprep.system.files import naming, read_bytes
 
 _SAVE_HINT = "Save what the model gets for one photo: np.save('tensor.npy', x)."
 
@@ -51,12 +51,10 @@ class PhotoAndTensor:
             self.notes.append("Grey is matched to 2 levels: libraries convert it in other ways.")
         self.rms_tolerance = min(self.tolerance, 0.6)
         self.blank_recipe = Recipe(width=width, height=height, layout=layout, channels=channels)
-        try:
+        with naming(image):
             self._photo = read_bytes(image, MAX_FILE_BYTES)
             picture = open_for(self.blank_recipe, self._photo)
             self.pixels = picture.pixels()
-        except DataError as cause:
-            raise DataError.of(cause.problem, image) from cause
         self.is_turned, self._is_jpeg = picture.orientation != 1, picture.kind == "JPEG"
         for path, content in ((image, self.pixels), (tensor, self.values)):
             if (content == content[0, 0]).all():

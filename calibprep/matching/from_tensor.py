@@ -30,7 +30,7 @@ class Tolerances(NamedTuple):
 
 @dataclass(frozen=True)
 class Match:
-    """If nothing fits, `recipe` is the nearest. The errors are in pixel levels."""
+    """The recipe that gives the tensors, or else the nearest. The errors are in pixel levels."""
 
     recipe: Recipe
     fits: bool
@@ -48,7 +48,7 @@ class Match:
         return self.fits and not self.differences
 
     def against(self, other: Recipe) -> list[Difference]:
-        """Where `other` departs from inference. What the photos cannot decide is no departure."""
+        """Lists where `other` differs from inference, in ways that the photos can decide."""
         if self.tolerances.is_met_by(other):
             return []
         padding: Fields = {}
@@ -61,7 +61,7 @@ class Match:
 
 
 def match_tensors(pairs: list[PhotoAndTensor], tolerance: float | str | None = None) -> Match:
-    """`tolerance` is the largest error, in pixel levels, that counts as a fit if none is exact."""
+    """Finds the recipe. If none is exact, an error of `tolerance` pixel levels still fits."""
     limit = OTHER_BUILD if tolerance is None else number("the tolerance", tolerance)
     if limit < 0:
         raise UsageError(f"the tolerance is {limit:g}, expected 0 or more pixel levels")
@@ -110,7 +110,7 @@ def _exact(pairs: list[PhotoAndTensor], limit: float) -> Tolerances:
 
 
 def _nearest(pairs: list[PhotoAndTensor], found: list[Recipe], limit: float) -> Tolerances:
-    """Within the limit, only the recipes that come as near as the best one does."""
+    """Allows only the recipes that come as near as the best one does, within the limit."""
     allowed = []
     for pair in pairs:
         least = min(pair.gap(recipe).mean for recipe in found)
@@ -121,7 +121,7 @@ def _nearest(pairs: list[PhotoAndTensor], found: list[Recipe], limit: float) -> 
 def _objection(
     pairs: list[PhotoAndTensor], own: list[Recipe], fits: bool, limit: float
 ) -> str | None:
-    """Why the constants of each photo's `own` recipe may hold for that photo alone."""
+    """Says why the constants of each photo's `own` recipe may hold for that photo alone."""
     has_second_photo = any(not pair.shows_same_photo(pairs[0]) for pair in pairs)
     if fits and has_second_photo:
         return None

@@ -47,7 +47,7 @@ class _Attempt(NamedTuple):
 
 
 def candidates(pair: PhotoAndTensor) -> tuple[list[Recipe], str | None]:
-    """The most usual first, and what may be in the way if the first does not fit."""
+    """Gives the nearest recipes, the most usual first, and a likely cause if none fits."""
     attempts = _attempts(pair)
     best = min(attempts, key=lambda attempt: attempt.line.error)
     exact = [attempt for attempt in attempts if attempt.line.error <= pair.rms_tolerance]
@@ -59,7 +59,7 @@ def candidates(pair: PhotoAndTensor) -> tuple[list[Recipe], str | None]:
 
 
 def _attempts(pair: PhotoAndTensor) -> list[_Attempt]:
-    """Every filter and channel order on the likeliest placements, until one is exact."""
+    """Tries every filter and channel order on the likeliest placements, until one is exact."""
     attempts, base = [], pair.blank_recipe
     orders = ["gray"] if base.channels == "gray" else ["rgb", "bgr"]
     for placement, geometries in likely_placements(pair):
@@ -116,7 +116,7 @@ def _is_grey_in_three_channels(pair: PhotoAndTensor) -> bool:
 
 
 def likely_placements(pair: PhotoAndTensor) -> list[tuple[Placement, list[Geometry]]]:
-    """The best first, each with every geometry that gives it, the most usual first."""
+    """Gives the likeliest placements first, each with every geometry that gives it."""
     height, width = pair.pixels.shape[:2]
     form = pair.blank_recipe
     fractions = _fractions(form.width, form.height)
@@ -140,7 +140,7 @@ def likely_placements(pair: PhotoAndTensor) -> list[tuple[Placement, list[Geomet
 
 
 def _rarity(geometry: Geometry) -> tuple[object, ...]:
-    """Crops usually follow torchvision, and the others Ultralytics."""
+    """Sorts the usual geometries first: torchvision's for crops, and otherwise Ultralytics'."""
     is_crop = geometry.fit == "crop"
     return (
         len(repr(geometry.crop_fraction)) if geometry.crop_fraction < 1 else 0,

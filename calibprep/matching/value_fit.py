@@ -44,7 +44,7 @@ def fit_line(pixels: Array, values: Array) -> Line:
 
 
 def on_whole_levels(line: Line, values: Array) -> Line:
-    """Another build's resizer tilts the line a little, but it still gives whole pixel levels.
+    """Corrects a line that another build's resizer has tilted a little.
 
     Where the values show such levels, this is the exact line through them.
     """
@@ -67,7 +67,7 @@ def padding_of(pair: PhotoAndTensor, placement: Placement) -> Array | None:
 
 
 def spell_padding(padding: Array, values: Values, precision: float) -> Fields:
-    """A fill colour, unless only one value that was added after normalising explains it."""
+    """Gives the padding as a fill colour, or as a pad value if no colour explains it."""
     levels = values.levels(padding)
     whole = np.rint(levels).clip(0, 255)
     is_colour = np.abs(levels - whole).max() <= precision
@@ -121,7 +121,7 @@ def _rounded(numbers: Array, digits: int) -> Array:
 
 
 def own_scaling(pair: PhotoAndTensor, recipe: Recipe) -> str | None:
-    """Words for the per-image scaling that gives the recipe's constants, if one does."""
+    """Describes the per-image scaling that gives the recipe's constants, if one does."""
     values = values_of(recipe)
     if recipe.scale is None or is_well_known(values):
         return None

@@ -36,7 +36,7 @@ def format_of(path: Path) -> str:
 
 
 def parse_onnx(path: Path) -> Any:
-    """Without the weights that lie in other files."""
+    """Reads an ONNX file, without the weights that lie in other files."""
     load = onnx().load
     try:
         proto = load(os.fspath(path), format="protobuf", load_external_data=False)
@@ -109,7 +109,7 @@ def tflite_tensors(interpreter: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _by_name(tensors: list[dict[str, Any]]) -> dict[str, Any]:
-    """Names may be missing or repeated, as in a stripped file."""
+    """Gives each tensor a name of its own, as a stripped file lacks or repeats names."""
     named: dict[str, Any] = {}
     for place, details in enumerate(tensors):
         name = details["name"]
@@ -128,7 +128,7 @@ def _tflite_tensor(name: str, details: dict[str, Any]) -> TensorSpec:
 
 
 def _appended_metadata(path: Path) -> dict[str, str]:
-    """Ultralytics appends a zip archive with one dict, as JSON or as Python writes it."""
+    """Reads the zip archive that Ultralytics appends, with one dict as JSON or as Python."""
     # Any other archive is somebody else's, and zipfile and the parsers raise many kinds for it.
     with suppress(Exception), zipfile.ZipFile(path) as archive:
         with archive.open(archive.namelist()[0]) as member:

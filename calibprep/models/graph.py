@@ -52,7 +52,7 @@ class Graph:
 
     @property
     def inner_nodes(self) -> list[Node]:
-        """Those in the branches of an If or the body of a Loop, at any depth."""
+        """The nodes in the branches of an If or the body of a Loop, at any depth."""
         return [inner for node in self.nodes for inner in _nodes_inside(node)]
 
     @property
@@ -73,7 +73,7 @@ class Graph:
         return self._readers.get(name, [])
 
     def only_reader(self, name: str) -> Node | None:
-        """None if several nodes read the tensor, or if it is an output."""
+        """Gives a tensor's one reader, or None if it has several or is an output."""
         readers = self.readers(name)
         return readers[0] if len(readers) == 1 and name not in self.outputs else None
 
@@ -152,7 +152,7 @@ def copy_of(model: Any) -> Any:
 
 
 def fed_inputs(model: Any) -> dict[str, Any]:
-    """Old exporters list the weights among the inputs."""
+    """Gives the inputs that need data. Old exporters list the weights among the inputs too."""
     weights = {tensor.name for tensor in model.graph.initializer}
     return {value.name: value for value in model.graph.input if value.name not in weights}
 
@@ -168,7 +168,7 @@ def spec_of(value: Any) -> TensorSpec:
 
 
 def name_nodes(model: Any) -> None:
-    """Nodes are told apart by name here, but ONNX lets names be missing or repeated."""
+    """Gives each node a name of its own, as ONNX lets names be missing or repeated."""
     taken = {node.name for node in model.graph.node}
     seen = {""}
     for number, node in enumerate(model.graph.node):
@@ -180,7 +180,7 @@ def name_nodes(model: Any) -> None:
 
 
 def ordered_graph(model: Any, path: StrPath) -> Graph:
-    """With a name of its own for every node, and each node after those that feed it."""
+    """Gives the graph with a name for every node, and each node after those that feed it."""
     name_nodes(model)
     nodes = model.graph.node
     makers = {name: node.name for node in nodes for name in node.output}

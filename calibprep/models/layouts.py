@@ -21,7 +21,7 @@ _Axes = tuple[int, ...]  # for each axis of a tensor, its place among the input'
 
 
 def input_layouts(model: Any) -> dict[str, str]:
-    """For each input that leads to such a layer. One of three axes has no batch axis, then."""
+    """Gives the layout of each input that leads to a layer which needs its channels first."""
     readers = defaultdict(list)
     for node in model.graph.node:
         for name in node.input:
@@ -37,7 +37,7 @@ def input_layouts(model: Any) -> dict[str, str]:
 
 
 def _channel_axis(name: str, axes: _Axes, readers: dict[str, list[Any]], graph: Any) -> int | None:
-    """The one that the nearest such layer takes for its channels."""
+    """Finds the axis that the nearest channels-first layer takes for its channels."""
     waiting, seen = deque([(name, axes)]), {name}
     while waiting:
         name, axes = waiting.popleft()
@@ -51,7 +51,7 @@ def _channel_axis(name: str, axes: _Axes, readers: dict[str, list[Any]], graph: 
 
 
 def _axes_after(node: Any, axes: _Axes, graph: Any) -> _Axes | None:
-    """None where they cannot be followed."""
+    """Follows the input's axes through a node, or gives None where that is not possible."""
     lists = {each.name: list(each.ints) for each in node.attribute}
     if node.op_type == "Transpose":
         order = lists.get("perm", range(len(axes))[::-1])
@@ -63,7 +63,7 @@ def _axes_after(node: Any, axes: _Axes, graph: Any) -> _Axes | None:
 
 
 def _whole_numbers(name: str, graph: Any) -> list[int]:
-    """Those of a constant, or none."""
+    """Gives the numbers of a constant, or an empty list for any other tensor."""
     from onnx.numpy_helper import to_array
 
     made = [node for node in graph.node if node.op_type == "Constant" and name in node.output]

@@ -62,7 +62,7 @@ class Model:
 
     @cached_property
     def graph(self) -> Graph:
-        """With all its weights. Copy it before you change it."""
+        """The graph with all its weights. Copy it before you change it."""
         if missing := [file for file in self.files[1:] if not file.is_file()]:
             message = f"keeps its weights in {missing[0]}, which is missing"
             raise UsageError(message, "Copy that file along with the model.", self.path)
@@ -84,7 +84,7 @@ class Model:
         return sum(map(os.path.getsize, self.files))
 
     def float_graph(self) -> Graph:
-        """That of a model that can be quantized."""
+        """Gives the graph, and refuses a model that is quantized already."""
         if self.graph.is_quantized:
             hint = "Give the float model. TensorRT builds a Q/DQ model as it is, with no cache."
             raise UsageError("is quantized already", hint, self.path)
@@ -98,24 +98,24 @@ class Model:
     # Which input is the image
 
     def input_named(self, name: str) -> TensorSpec | None:
-        """The data for a model's only input need not bear its name."""
+        """Finds an input by its name. The data for a model's only input needs no name."""
         found = [each for each in self.inputs if name in (UNNAMED, each.name)]
         return found[0] if len(found) == 1 else None
 
     @property
     def photo_inputs(self) -> list[TensorSpec]:
-        """Those that a recipe can feed."""
+        """The inputs that a recipe can feed."""
         return [each for each in self.inputs if each.takes_photos]
 
     def likely_image(self, name: str | None = None) -> TensorSpec | None:
-        """The named input, or else the only one that can take a photo, if a recipe can feed it."""
+        """Gives the named input, or else the only image input, if a recipe can feed it."""
         if name:
             one_of("--input", name, [each.name for each in self.inputs])
         found = [each for each in self.photo_inputs if not name or each.name == name]
         return found[0] if len(found) == 1 else None
 
     def image_input(self, name: str | None = None, filled: Collection[str] = ()) -> TensorSpec:
-        """Insists on an input for a recipe, and on the user's word if others would stay empty."""
+        """Gives the input that a recipe feeds, or raises why there is no one such input."""
         unfilled = [each for each in self.inputs if each.name not in filled] or self.inputs
         if name is None and len(unfilled) > 1:
             message = f"has {len(unfilled)} inputs: {some([each.name for each in unfilled], 10)}"
@@ -135,7 +135,7 @@ class Model:
     # What it says of the recipe
 
     def recipe_fields(self, image: TensorSpec) -> PartialRecipe:
-        """Those that this input fixes: everything but the fit and the values."""
+        """Gives the recipe's fields that this input fixes: all but the fit and the values."""
         first, second, third = image.shape[-3:]
         fields: dict[str, Any] = {"dtype": image.dtype}
         if first in (1, 3):
@@ -188,7 +188,7 @@ class Model:
 
     @property
     def batch_size(self) -> int | None:
-        """None if it is free."""
+        """The batch size that the model fixes, or None."""
         return 1 if self.main_input.is_bare_image else self.main_input.batch_size
 
     def problems(

@@ -24,7 +24,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def is_bare_image(self) -> bool:
-        """With no batch axis, as its layers show or as Faster R-CNN's 3xHxW does."""
+        """Whether it takes an image without a batch axis, as Faster R-CNN's 3xHxW does."""
         return len(self.shape) == 3 and (self.layout is not None or self.shape[0] == 3)
 
     @property
@@ -49,7 +49,7 @@ class TensorSpec(NamedTuple):
         return self.batches(sample) or _fits(self.shape, sample)
 
     def batches(self, sample: Shape) -> bool:
-        """Whether it fits behind a batch axis."""
+        """Whether a sample of this shape fits behind a batch axis."""
         return not self.has_rank or (bool(self.shape) and _fits(self.shape[1:], sample))
 
 

@@ -44,9 +44,8 @@ def write_report(
 ) -> Validation:
     suffix = output.suffix.lower()
     if suffix not in (".html", ".htm", ".png"):
-        raise UsageError(
-            "ends in neither .html nor .png", "Give -o report.html or -o sheet.png.", output
-        )
+        hint = "Give -o report.html or -o sheet.png."
+        raise UsageError("ends in neither .html nor .png", hint, output)
     viewers: list[Viewer] = []
 
     def watcher(inventory: Inventory) -> Watcher:
@@ -131,7 +130,7 @@ def _recipe(viewer: Viewer) -> Iterator[tuple[str, str]]:
 
 
 def _histograms(viewer: Viewer) -> Iterator[tuple[str, float, float, Array]]:
-    """Heights are square roots, or the padding's spike would flatten the rest."""
+    """Gives each channel's histogram as square roots, or the padding's spike would flatten it."""
     if not (grids := viewer.grids()):
         return
     count = Counter(grid.shape[1] for grid in grids).most_common(1)[0][0]

@@ -113,10 +113,9 @@ class Viewer:
 
 
 def _caption(entry: manifest.Image) -> str:
-    """The file's own name comes first, as the end of a long caption is cut off."""
+    """Names a sample. The file's own name comes first, as a long caption is cut off."""
     folder, _, name = entry.source.rpartition("/")
-    box = entry.region
-    region = f", {box.width}x{box.height} at {box.x},{box.y}" if box else ""
+    region = f", {entry.region}" if entry.region else ""
     return f"{name}{region}" + (f" ({entry.source})" if folder else "")
 
 

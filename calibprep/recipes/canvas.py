@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibprep.decoding.picture import Picture
+from calibprep.formats.axes import shape_of
 from calibprep.recipes import resampling
 from calibprep.recipes.geometry import Geometry, Placement, place, resize_box, visible_window
 from calibprep.recipes.values import Values, channel_count, channels_last, in_channel_order
@@ -33,12 +34,11 @@ class Steps(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        width, height = self.geometry.width, self.geometry.height
-        count = channel_count(self.values.channels)
-        return (count, height, width) if self.layout == "nchw" else (height, width, count)
+        size = self.geometry.width, self.geometry.height
+        return shape_of(size, channel_count(self.values.channels), self.layout)
 
     def peak_bytes(self, picture: Picture) -> int:
-        """About as much as `fit_picture` takes."""
+        """Estimates the memory that `fit_picture` takes."""
         geometry = self.geometry
         width, height = resize_box(geometry.width, geometry.height, geometry.crop_fraction)
         return picture.peak_bytes(max(width, height) if self.draft else None) + 10 * width * height
@@ -71,7 +71,7 @@ class Steps(NamedTuple):
         return visible_window(placement, self.geometry.width, self.geometry.height)
 
     def canvas(self, fitted: Fitted) -> Array:
-        """H x W x 3 RGB."""
+        """Pads a fitted image to the H x W x 3 RGB canvas."""
         width, height = self.geometry.width, self.geometry.height
         if fitted.shown.shape[:2] == (height, width):
             return fitted.shown
@@ -85,7 +85,7 @@ class Steps(NamedTuple):
     def tensor_of_canvas(
         self, canvas: Array, placement: Placement | None, out: Array | None = None
     ) -> Array:
-        """Written into `out`, if that is given. Only a pad value needs the placement."""
+        """Normalises a canvas, into `out` if it is given. Only a pad value needs the placement."""
         if out is None:
             out = np.empty(self.shape, self.dtype)
         self.values.write(self._arranged(canvas), self.layout, out)

@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 def differences(one: Recipe, other: Recipe) -> list[Difference]:
-    """Fields with no effect do not count, and neither do two spellings of the same values."""
+    """Lists where two recipes give other tensors. Fields with no effect do not count."""
     ours, theirs = aspects(one), aspects(other)
     return [
         Difference(aspect, ours[aspect], theirs[aspect])
@@ -56,6 +56,6 @@ def aspects(recipe: Recipe) -> dict[str, str]:
 
 
 def same_values(one: Recipe, other: Recipe) -> bool:
-    """To within a hundredth of a pixel level."""
+    """Whether two recipes normalise alike, to within a hundredth of a pixel level."""
     ours, theirs = (values_of(recipe).of(BLACK_AND_WHITE) for recipe in (one, other))
     return bool((np.abs(ours - theirs) <= (ours[1] - ours[0]) / 25_500).all())

@@ -54,7 +54,7 @@ def as_flags(recipe: Recipe) -> str:
 
 
 def values_as_flags(values: Values) -> str:
-    """All four, so that they override any preset's."""
+    """Spells the channels, scale, mean and std as flags, which override any preset's."""
     return " ".join(f"--{name} {spell(value)}" for name, value in values._asdict().items())
 
 

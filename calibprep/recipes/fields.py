@@ -44,7 +44,7 @@ class PartialRecipe(TypedDict, total=False):
 
 
 def parsed(given: Mapping[str, Any], file: StrPath = "") -> PartialRecipe:
-    """Each field, checked and in its one canonical form."""
+    """Checks each field, and gives it in its one canonical form."""
     for name in given:
         if name not in _PARSERS:
             hint = nearest(name, _PARSERS) or f"The fields are {', '.join(_PARSERS)}."
@@ -56,7 +56,7 @@ def parsed(given: Mapping[str, Any], file: StrPath = "") -> PartialRecipe:
 
 
 def merged(base: PartialRecipe, overrides: PartialRecipe) -> PartialRecipe:
-    """`overrides` on top of `base`, less what they make pointless there."""
+    """Puts `overrides` on top of `base`, and drops the fields that they make pointless."""
     outdated: list[str] = []
     if overrides.get("dtype") == "uint8":  # such a model scales the pixels itself
         outdated += ["scale", "mean", "std", "pad_value"]
@@ -105,7 +105,7 @@ def values_in(fields: PartialRecipe) -> tuple[Values, str | None]:
 
 
 def number(what: str, value: Any) -> float:
-    """A finite number, or text such as "0.5" or "1/255"."""
+    """Parses a finite number, or text such as "0.5" or "1/255"."""
     try:
         top, slash, bottom = value.partition("/") if isinstance(value, str) else (value, "", "")
         result = float(top) / float(bottom) if slash else float(top)
@@ -117,7 +117,7 @@ def number(what: str, value: Any) -> float:
 
 
 def numbers(what: str, value: Any, count: int) -> tuple[float, ...]:
-    """`count` numbers, from as many or from one that stands for all."""
+    """Parses `count` numbers, or one that stands for them all."""
     found = _number_list(what, value)
     if len(found) in (1, 3) and len(set(found)) == 1:
         return (found[0],) * count

@@ -82,10 +82,8 @@ def place(geometry: Geometry, width: int, height: int) -> Placement:
         scaled = ROUNDINGS[geometry.rounding]
         new_width = limit(max(1, scaled(width, old, new)), box_width)
         new_height = limit(max(1, scaled(height, old, new)), box_height)
-    x, y = (
-        _offset(geometry, geometry.width - new_width),
-        _offset(geometry, geometry.height - new_height),
-    )
+    x = _offset(geometry, geometry.width - new_width)
+    y = _offset(geometry, geometry.height - new_height)
     return Placement(x, y, new_width, new_height, width, height)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from calibprep import decoding
 from calibprep.decoding.picture import Picture, Settings
 from calibprep.formats.signatures import MAX_FILE_BYTES
-from calibprep.problems import DataError, StrPath, UsageError, checked_path, warn
+from calibprep.problems import StrPath, UsageError, checked_path, warn
 from calibprep.problems.wording import dimensions
 from calibprep.recipes.canvas import Fitted, Steps
 from calibprep.recipes.doubts import doubts
@@ -20,7 +20,7 @@ from calibprep.recipes.geometry import Geometry, Placement
 from calibprep.recipes.presets import preset_fields
 from calibprep.recipes.values import Values, as_rgb
 from calibprep.system.arrays import Array
-from calibprep.system.files import read_bytes, write_whole
+from calibprep.system.files import naming, read_bytes, write_whole
 
 _NEWER_FIELDS = ("pad_value",)
 _NEWER_FILTERS = ("opencv-cubic", "opencv-area")
@@ -182,7 +182,7 @@ def steps_of(recipe: Recipe) -> Steps:
 
 
 def fields_of(recipe: Recipe) -> PartialRecipe:
-    """As files and fingerprints hold them. A field newer than format 1 appears only when it is set.
+    """Gives the fields as files hold them. One newer than format 1 appears only when it is set.
 
     So a new field changes no existing file, and voids no calibration cache.
     """
@@ -191,7 +191,7 @@ def fields_of(recipe: Recipe) -> PartialRecipe:
 
 
 def format_version_of(recipe: Recipe) -> int:
-    """The lowest that can hold it."""
+    """Gives the lowest format version that can hold a recipe."""
     has_newer_field = any(name in fields_of(recipe) for name in _NEWER_FIELDS)
     has_newer_value = recipe.filter in _NEWER_FILTERS or recipe.crop_fraction > 1
     return 2 if has_newer_field or has_newer_value else 1
@@ -209,7 +209,7 @@ def stated_fields(recipe: Recipe) -> PartialRecipe:
 
 
 def with_defaults(fields: PartialRecipe) -> PartialRecipe:
-    """What a preset or a file implies too. One without values says nothing about them."""
+    """Adds the defaults that a preset or a file implies. Without a scale, values stay unknown."""
     defaults = {
         name: field.default
         for name, field in Recipe.__dataclass_fields__.items()
@@ -224,23 +224,14 @@ def plain_pixels(recipe: Recipe) -> Recipe:
     return replace(recipe, dtype="uint8", scale=None, mean=(0.0,), std=(1.0,), pad_value=None)
 
 
-def checked_recipe(recipe: object) -> Recipe:
-    if not isinstance(recipe, Recipe):
-        hint = "Make one with Recipe(...), Recipe.preset(name) or Recipe.load(path)."
-        raise UsageError(f"recipe is {recipe!r}, expected a Recipe", hint)
-    return recipe
-
-
 def open_for(recipe: Recipe, data: bytes, *limits: int) -> Picture:
     return decoding.open_picture(data, Settings(recipe.fill, recipe.source_range), *limits)
 
 
 def _fit_file(recipe: Recipe, path: StrPath) -> Fitted:
-    try:
+    with naming(path):
         picture = open_for(recipe, read_bytes(path, MAX_FILE_BYTES))
         fitted = steps_of(recipe).fit_picture(picture)
-    except DataError as cause:
-        raise DataError.of(cause.problem, path) from cause
     for problem in picture.warnings:
         warn(replace(problem, file=os.fspath(path)))
     return fitted

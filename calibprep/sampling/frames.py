@@ -23,12 +23,12 @@ _ALIKE = 0.9  # correlation of two 8 x 8 sketches
 
 
 def extremes(image: Array) -> tuple[Array, Array]:
-    """Each channel's lowest and highest. Whole rows first: NumPy is slow on a short last axis."""
+    """Gives each channel's lowest and highest value. Rows go first, which NumPy does faster."""
     return image.min(axis=0).min(axis=0), image.max(axis=0).max(axis=0)
 
 
 def blankness(pixels: Array) -> str | None:
-    """Words for a blank image, and None for any other."""
+    """Describes how an image is blank, or gives None if it is not."""
     first, middle = pixels[0, 0].tolist(), pixels[len(pixels) // 2, pixels.shape[1] // 2].tolist()
     if first != middle and max(first + middle) > BLACK_LEVEL:
         return None
@@ -58,7 +58,7 @@ def duplicate_warnings(places: list[Place], checksums: list[str]) -> list[Proble
 
 
 def sampled(image: Array, side: int = _GRID) -> Array:
-    """A grid of single pixels."""
+    """Takes an evenly spaced grid of single pixels from an image."""
     grid: Array = image[_centres(len(image), side)][:, _centres(image.shape[1], side)]
     return grid
 
@@ -80,7 +80,7 @@ class Likeness:
         self._count, self._stride = 0, 1
 
     def add(self, grid: Array) -> None:
-        """Takes what `grid_of` gives."""
+        """Adds one image, in the form that `grid_of` gives."""
         if self._count % self._stride == 0:
             self._grids.append(grid)
         self._count += 1
@@ -100,7 +100,7 @@ class Likeness:
 
 
 def _sketches(grids: Array) -> Array:
-    """For each, 8 x 8 means without the padding, centred and of unit length."""
+    """Reduces each grid to 8 x 8 means without its padding, centred and of unit length."""
     grids = np.nan_to_num(grids, posinf=0, neginf=0).clip(-1e30, 1e30)
     grids = _without_flat_rows(_without_flat_rows(grids).swapaxes(1, 2))
     means = grids.reshape(len(grids), 8, _GRID // 8, 8, -1).mean(axis=(2, 4)).reshape(-1, 64)
@@ -111,7 +111,7 @@ def _sketches(grids: Array) -> Array:
 
 
 def _without_flat_rows(grids: Array) -> Array:
-    """Each grid's other rows are stretched to fill it. One that has no others stays."""
+    """Drops each grid's flat rows and stretches the rest. A wholly flat grid stays as it is."""
     is_flat = np.ptp(grids, axis=2) == 0
     others_first = np.argsort(is_flat, axis=1, kind="stable")
     places = np.array([_centres(int(count) or _GRID, _GRID) for count in (~is_flat).sum(axis=1)])

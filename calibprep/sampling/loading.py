@@ -18,7 +18,7 @@ from calibprep.sampling.options import Options
 from calibprep.sampling.regions import Origin, Region, cut
 from calibprep.sources.source import Source
 from calibprep.system.arrays import Array
-from calibprep.system.files import MIB, check_size, checksum
+from calibprep.system.files import MIB, check_size, checksum, naming
 from calibprep.system.workers import Workers
 
 IN_A_REGION = " in its region "
@@ -40,7 +40,7 @@ class Photo(NamedTuple):
 
 
 class Loader:
-    """Without a recipe it fits nothing, as a transform gets the pixels as they are."""
+    """Reads and fits photos. Without a recipe it only decodes them, for a transform."""
 
     def __init__(
         self, source: Source, recipe: Recipe | None, options: Options, workers: Workers
@@ -53,9 +53,9 @@ class Loader:
 
     @contextmanager
     def header(self, name: str) -> Iterator[tuple[Picture, str]]:
-        """The picture before it is decoded, and its file's hash."""
+        """Gives the picture before it is decoded, and its file's hash."""
         with ExitStack() as held:
-            with _naming(name), reading(name):
+            with naming(name), reading(name):
                 stream, size = self.source.open(name)
                 with stream:
                     check_size(name, size, MAX_FILE_BYTES)
@@ -72,13 +72,13 @@ class Loader:
 
     @contextmanager
     def load(self, name: str) -> Iterator[Photo]:
-        """Its memory counts against the budget until the block ends."""
+        """Decodes a photo, whose memory counts against the budget until the block ends."""
         steps = None if self._cuts else self._steps
         with self.header(name) as (picture, source_hash):
             peak = steps.peak_bytes(picture) if steps else picture.peak_bytes(None)
             with self._pixels.holding(peak):
                 planned_size = picture.upright_size
-                with _naming(name):
+                with naming(name):
                     fitted = self._pixels.run(peak, partial(_decoded, picture, steps))
                 if self._cuts and picture.upright_size != planned_size:
                     message = "stores its orientation after its pixels, so no region can be cut"
@@ -99,7 +99,7 @@ class Loader:
             message = "is {}x{} upright, but the annotations say {}x{}".format(*sides, *declared)
             notes.append(warning("size-mismatch", name, message, "The file's own size is used."))
         if picture.is_deep and (self.recipe is None or self.recipe.scale):
-            message = "has more than 8 bits a sample, of which only 8 reach the set's values"
+            message = "has more than 8 bits in each channel, but only 8 of them are used"
             hint = (
                 "If the model sees the deeper values, give them as arrays to `calibprep convert`."
             )
@@ -114,14 +114,6 @@ def _decoded(picture: Picture, steps: Steps | None) -> Fitted:
 def _as_it_is(pixels: Array) -> Fitted:
     height, width = pixels.shape[:2]
     return Fitted(pixels, Placement(0, 0, width, height, width, height))
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as cause:
-        raise DataError.of(cause.problem, name) from cause
 
 
 def _read(stream: IO[bytes], size: int) -> bytes:
@@ -174,7 +166,7 @@ def results_of(
 def _with_photo(
     loader: Loader, use: Callable[[PhotoJob, Photo], Result], job: PhotoJob
 ) -> Result | JobResult[Any]:
-    """What `use` makes of the photo, or for each slot why it cannot be used."""
+    """Loads a job's photo and hands it to `use`, or says for each slot why it is unusable."""
     with ExitStack() as held:
         try:
             photo = held.enter_context(loader.load(job.name))

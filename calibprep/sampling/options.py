@@ -39,7 +39,7 @@ _FAVOURING = ("select", "categories", "licenses", "exclude", "shares")  # some i
 
 @dataclass(kw_only=True)
 class _Choice:
-    """The manifest keeps these fields under their names, unless they have the default."""
+    """The options that choose images. A manifest keeps those that differ from the default."""
 
     select: str = "random"
     split: str | None = None
@@ -61,7 +61,7 @@ class _Choice:
 
 @dataclass(kw_only=True)
 class Options(_Choice):
-    """`build` describes the fields that users can give."""
+    """The checked options for opening data. `build` describes those that users can give."""
 
     count: int | str | None = None
     seed: int = 0
@@ -152,7 +152,7 @@ class Options(_Choice):
             message = f"box_margin is {self.box_margin:g}, expected a factor from 0.1 to 8"
             raise UsageError(message, "1 is the box itself, and 1.25 is a quarter larger.")
         if not 0 <= self.tile_overlap < 1:
-            raise UsageError(f"tile_overlap is {self.tile_overlap:g}, expected 0 or more, under 1")
+            raise UsageError(f"tile_overlap is {self.tile_overlap:g}, expected 0 to under 1")
         needs = {"box_margin": "boxes", "min_box": "boxes", "tile_overlap": "tiles"}
         for name, needed in needs.items():
             if getattr(self, name) != getattr(Options, name) and not getattr(self, needed):
@@ -175,7 +175,7 @@ class Options(_Choice):
             sets.append(manifest.read(folder))
             hashes = frozenset(image.source_hash for image in sets[-1].images)
             if "" in hashes:
-                raise UsageError("was not built from photos, so it names none to exclude", "", each)
+                raise UsageError("records no photos that could be excluded", "", each)
             self.excluded_hashes |= hashes
         self.exclude = list(dict.fromkeys(patterns))
         self.reshuffled |= any(self._favours_others_than(content) for content in sets)
@@ -209,9 +209,10 @@ class Options(_Choice):
 
     @property
     def order_seed(self) -> int:
-        """A set that favoured some images has emptied the start of its order of them.
+        """The seed of the order in which images are tried.
 
-        So one that excludes it needs another order, or it would get none of their kind.
+        A set that favoured some images took them from the start of its order. A set that excludes
+        it therefore needs another order, or it would get none of their kind.
         """
         if not self.reshuffled:
             return self.seed
@@ -223,7 +224,7 @@ class Options(_Choice):
 
     @property
     def choice(self) -> dict[str, Any]:
-        """What it takes, beside the count and the seed, to choose the same images again."""
+        """The options that, with the count and the seed, choose the same images again."""
         names = [each.name for each in fields(_Choice)]
         ours, defaults = vars(self), vars(Options())
         return {name: ours[name] for name in names if ours[name] != defaults[name]}
@@ -254,7 +255,7 @@ def flag_of(name: str) -> str:
 
 
 def as_arguments(options: Mapping[str, Any]) -> Iterator[str]:
-    """The words that give a printed command these options. Those that are None are left out."""
+    """Spells options as the words of a printed command. Those that are None are left out."""
     for name, setting in options.items():
         flag = flag_of(name)
         if name in ("tiles", "shares") and isinstance(setting, list):

@@ -18,7 +18,7 @@ _NO_CLASSES = "Classes come from COCO annotations, YOLO labels, or one folder fo
 
 
 def eligible(source: Source, categories: Collection[str]) -> list[str]:
-    """The images that show any of `categories`, or all if there are none."""
+    """Gives the images that show any of `categories`, or all images if none is asked for."""
     if not categories:
         return source.names
     for category in categories:
@@ -35,7 +35,7 @@ def eligible(source: Source, categories: Collection[str]) -> list[str]:
 def rounds(
     source: Source, names: list[str], select: str, seed: int, failed: Container[str]
 ) -> Iterator[Iterable[str]]:
-    """Runs of names to try. Between runs, the caller adds those that it cannot use to `failed`."""
+    """Gives runs of names to try. Between runs, the caller adds the unusable ones to `failed`."""
     if select == "first":
         return iter([sorted(names, key=composed)])
     order = _shuffled(names, source.clips if names is source.names else [], seed)
@@ -53,7 +53,7 @@ def _shuffled(names: list[str], clips: list[range], seed: int) -> Iterator[str]:
 
 
 def _evenly(count: int, shift: float) -> Array:
-    """0 to count - 1, in an order whose every prefix is spread over the whole range."""
+    """Orders 0 to count - 1 so that every prefix is spread over the whole range."""
     fractions = np.zeros(1)
     while len(fractions) < 2 * count:  # 0, 1/2, 1/4, 3/4, ...
         fractions = np.concatenate([fractions, fractions + 0.5 / len(fractions)])
@@ -62,7 +62,7 @@ def _evenly(count: int, shift: float) -> Array:
 
 
 def _balanced(source: Source, order: list[str], failed: Container[str]) -> Iterator[Iterable[str]]:
-    """First as few images as show every class, then the classes in turn."""
+    """Gives a few images that show every class, and then lets the classes take turns."""
     untried = {name: frozenset(source.labels(name)) for name in order}
     missing = set[str]().union(*untried.values())
     if not missing:
@@ -77,7 +77,7 @@ def _balanced(source: Source, order: list[str], failed: Container[str]) -> Itera
 
 
 def _cover(labels_of: dict[str, frozenset[str]], missing: set[str]) -> list[str]:
-    """Greedily, the image with the most classes not yet shown."""
+    """Chooses, again and again, the image with the most classes that are not yet shown."""
     heap = [(-len(labels), rank, name) for rank, (name, labels) in enumerate(labels_of.items())]
     heapq.heapify(heap)
     cover, left = [], set(missing)

@@ -27,7 +27,7 @@ ROUTINE_SKIPS = ("blank", "duplicate", *BOX_CODES)  # sound files have these too
 
 
 class Picker:
-    """It alone decides what is used, which is why the result does not depend on the workers.
+    """Decides which samples are used. It alone does, so the result does not depend on the workers.
 
     With `only`, it takes those items in their order, and no others in their place.
     """
@@ -98,7 +98,7 @@ class Picker:
         return self.used[: count - remainder]
 
     def _next_round(self) -> list[Origin]:
-        """As many as are still missing, so that nothing is decoded in vain."""
+        """Takes only as many items as are still missing, so that nothing is decoded in vain."""
         goal, in_batches = self.wanted, self.wanted - self.wanted % self._options.per_batch
         if self._queue.has_shares and len(self.used) < in_batches:
             goal = in_batches  # or a skipped file's replacement would be dropped with the remainder
@@ -115,7 +115,7 @@ class Picker:
         return items
 
     def _jobs(self) -> list[PhotoJob]:
-        """One for each photo of the upcoming round."""
+        """Makes one job for each photo of the upcoming round."""
         wanted: dict[str, list[tuple[int, Origin]]] = {}
         for slot, item in enumerate(self._upcoming, len(self.used)):
             wanted.setdefault(item.source, []).append((slot, item))
@@ -143,7 +143,9 @@ class Picker:
         if allowed < count:  # it lost images after the others had given theirs
             hint = f"Give --count {allowed}, or add" if allowed else "Add"
             raise DataError("too-few", "", message, f"{hint} usable images to it.")
-        self.warnings.append(warning("short-share", "", message, "Add to it, or lower its share."))
+        self.warnings.append(
+            warning("short-share", "", message, "Add images to that source, or lower its share.")
+        )
 
     def _note_unused_sources(self, items: list[Origin]) -> None:
         source = self._loader.source
@@ -286,7 +288,7 @@ class _Queue:
         self.short_part: str | None = None  # the source that could not give its share
 
     def take(self, count: int, besides: Iterable[Origin] = ()) -> list[Origin]:
-        """Up to `count` more than those used and those `besides`. None means that none are left."""
+        """Takes up to `count` items beyond the used ones and `besides`. No items means the end."""
         if not self.has_shares:
             return self._take_from(0, count)
         have, items = self._by_part(chain(self._account.used, besides)), list[Origin]()
@@ -300,7 +302,7 @@ class _Queue:
         return items
 
     def put_back(self, items: list[Origin]) -> None:
-        """They are the next to be taken again."""
+        """Returns items to the front of the queue."""
         for part, rest in enumerate(self._current):
             own = [item for item in items if self._source.part_of(item.source) == part]
             self._current[part] = chain(own, rest)
@@ -327,7 +329,7 @@ class _Queue:
         return items
 
     def _parts(self) -> list[tuple[Source, list[str]]]:
-        """One for each share, with its eligible names."""
+        """Gives each share's source, with its eligible names."""
         source, shares = self._source, self._options.shares
         if shares and len(shares) != max(1, len(source.parts)):
             found = f"{counted(len(shares), 'share')} for {counted(len(source.parts), 'source')}"
@@ -338,7 +340,7 @@ class _Queue:
         return [(source, self.names)]
 
     def _planned_ones(self, items: list[Origin]) -> Iterator[Origin]:
-        """Those that the options still give, each with its box's class."""
+        """Gives those recorded items that the options still produce, each with its box's class."""
         if not self._options.cuts_regions:
             yield from (item for item in items if item.region is None)
             return
@@ -361,7 +363,7 @@ class _Queue:
             yield chain.from_iterable(photos) if select == "first" else _spread(photos)
 
     def _by_class(self, source: Source, names: list[str]) -> Iterator[Origin]:
-        """The classes in turn, the rarest first."""
+        """Gives boxes of each class in turn, the rarest class first."""
         showing: dict[str, list[str]] = {}
         for name in names:
             for label in source.labels(name):
@@ -388,11 +390,11 @@ class _Queue:
 
 
 def _checked_regions(loader: Loader) -> list[Problem]:
-    """Warnings where the regions do not suit the recipe."""
+    """Refuses regions that cannot suit the recipe, and warns of doubtful ones."""
     options, recipe = loader.options, loader.recipe
     if options.boxes == "aspect" and recipe is None:
-        message = "aspect boxes take the canvas's shape, and a transform has no canvas"
-        raise UsageError(message, "Use a recipe, or tight boxes with a margin.")
+        message = "--boxes aspect needs the size of a recipe, and a transform states no size"
+        raise UsageError(message, "Use a recipe, or --boxes tight with --box-margin.")
     if options.boxes:
         return margin_warnings(options.boxes, options.box_margin, recipe)
     return check_tiles(options.tiles, recipe) if options.tiles else []
@@ -408,7 +410,7 @@ def _one_part(source: Source, eligible: set[str], at: int) -> tuple[Source, list
 
 
 def _spread(photos: Iterable[list[Origin]]) -> Iterator[Origin]:
-    """One from each photo before a second from any, so that no crowd fills the set."""
+    """Takes one region of each photo before a second of any, so that no crowd fills the set."""
     later = []
     for items in photos:
         yield from items[:1]

@@ -26,7 +26,7 @@ _OWN_RECIPE = "If your preprocessing differs, give --preset, --recipe or --scale
 
 
 class SampleSpec:
-    """The first sample fixes the names, shapes and dtypes of all.
+    """The names, shapes and dtypes that all samples must have. The first sample fixes them.
 
     `extra` holds the constants for other inputs, and `name` is that of an unnamed array.
     `like` is a set that is being built again. Without a model, it gives the inputs' order and form.
@@ -54,7 +54,7 @@ class SampleSpec:
         self.warnings: list[Problem] = []
 
     def fix(self, made: list[Input], by_recipe: str | None = None) -> None:
-        """Settle the inputs: these and the constants, in the model's order."""
+        """Settles the inputs, which are the made ones and the constants, in the model's order."""
         if twice := [each.name for each in made if each.name in self.constants]:
             raise UsageError(
                 f"the input {twice[0]!r} has both samples and a constant", "Give only one."
@@ -63,13 +63,13 @@ class SampleSpec:
         self.warnings += self.model.check_fit(inputs, by_recipe) if self.model else []
         if doubles := [each.name or "the samples" for each in inputs if each.dtype == "float64"]:
             message = f"float64 is stored for {some(doubles)}, but models take float32"
-            self.warnings.append(warning("wrong-dtype", "", message, "Cast with astype."))
+            self.warnings.append(warning("wrong-dtype", "", message, "Cast them with astype."))
         inputs = [each if each.name == by_recipe else self._as_known(each) for each in inputs]
         places = {name: place for place, name in enumerate(self._known)}
         self.inputs = sorted(inputs, key=lambda each: places.get(each.name, len(places)))
 
     def layout_warnings(self, wanted: str | None) -> list[Problem]:
-        """For a target that wants this layout, about arrays whose own is only a guess."""
+        """Warns of arrays whose layout is only a guess, if a target wants a certain layout."""
         guessed = [
             form
             for form in self.inputs
@@ -83,7 +83,7 @@ class SampleSpec:
             self.model.check_batch_size(self.inputs, size, self.constants)
 
     def sample(self, given: Any, origin: str) -> Sample:
-        """`origin` is what an error calls it."""
+        """Checks what the user gave, and makes a sample of it. Errors call it `origin`."""
         named = dict(given) if isinstance(given, Mapping) else {self.name: given}
         if not named or not all(isinstance(name, str) for name in named):
             raise _bad_sample(origin, f"has the keys {list(named)}, expected the inputs' names")
@@ -109,7 +109,7 @@ class SampleSpec:
         return spec.layout if spec else None
 
     def _as_known(self, form: Input) -> Input:
-        """Only its layout's name changes, and no axis moves."""
+        """Names a form's layout as the model does. No axis moves."""
         return form._replace(layout=form.layout and (self._known_layout(form.name) or form.layout))
 
     def _unbatched(self, arrays: Sample) -> Sample:
@@ -138,7 +138,7 @@ class SampleSpec:
         return array[0] if array.ndim > 1 and len(array) == 1 else array
 
     def _filling(self, wanted: TensorSpec, numbers: Array) -> Array:
-        """One sample's array for a model's input, which need not have a batch axis."""
+        """Shapes a constant as one sample of a model's input, which need not have a batch axis."""
         batch_size = self.model.batch_size if self.model else None
         lacks_batch_axis = batch_size and wanted.batch_size not in (None, batch_size)
         for sides in [wanted.shape] if lacks_batch_axis else [wanted.shape[1:], wanted.shape]:
@@ -149,7 +149,7 @@ class SampleSpec:
 
 
 def _inputs_of(content: Manifest | None) -> list[TensorSpec]:
-    """Those of a model that a set would suit."""
+    """Gives the inputs of a model that this set would suit."""
     inputs = content.inputs if content else []
     return [
         TensorSpec(each.name, (None, *each.shape), each.dtype, layout=each.layout)
@@ -158,7 +158,7 @@ def _inputs_of(content: Manifest | None) -> list[TensorSpec]:
 
 
 def _in_form(numbers: Array, sides: tuple[int | None, ...], dtype: str) -> Array | None:
-    """None if they do not fit. A single number fills all."""
+    """Gives numbers this shape and dtype, or None if they do not fit. One number fills all."""
     shape = [side or -1 for side in sides]
     fills_it = numbers.size == 1 and -1 not in shape
     with suppress(ValueError, TypeError), np.errstate(all="ignore"):
@@ -175,7 +175,7 @@ def _form_of(name: str, array: Array) -> Input:
 
 
 def _numbers(value: Any, origin: str) -> Array:
-    """A copy, as the maker may use its buffer again."""
+    """Copies a value into an array, as whoever made it may use its buffer again."""
     try:
         array = np.asarray(value)
     except MemoryError:
@@ -212,7 +212,7 @@ def _in_words(forms: set[tuple[str, tuple[int, ...], str]]) -> str:
 
 
 class Transform:
-    """Only ever called from the caller's own thread, one image after the other."""
+    """The user's transform, which is called on the caller's thread, one image after the other."""
 
     def __init__(self, function: Callable[[Any], Any], spec: SampleSpec) -> None:
         self._function, self._spec = user_function(function), spec
@@ -243,7 +243,7 @@ class Transform:
             raise
         except (Exception, SystemExit) as cause:
             message = f"the transform raised {type(cause).__name__}: {cause}"
-            hint = "It gets an upright RGB PIL image. Nothing was written."
+            hint = "A transform gets an upright RGB PIL image. Nothing was written."
             raise DataError("transform-failed", origin, message, hint) from cause
         return self._spec.sample(result, origin)
 
@@ -287,7 +287,7 @@ class Preprocessing(NamedTuple):
 
 def _ready_to_run(recipe: Recipe, model: Model, image: TensorSpec) -> Recipe:
     if recipe.scale is None and image.dtype != "uint8":
-        message = f"takes {image.dtype} values, and their scale is never guessed"
+        message = f"takes {image.dtype} values, but does not say how pixels are scaled to them"
         hint = "Give --preset, --recipe, --scale or --transform. `calibprep match` can find it."
         raise UsageError(message, hint, model.path)
     return replace(recipe, dtype="float16") if image.dtype == "float16" else recipe

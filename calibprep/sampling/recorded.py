@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warning
+from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path
 from calibprep.recipes.recipe import Recipe
 from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
@@ -18,44 +18,42 @@ _SEARCHED_AT_ONCE = 512  # files. A source that is read front to back takes a pa
 
 class RecordedSet:
     def __init__(self, like: StrPath) -> None:
-        path = checked_path("like", like)
-        folder = path.parent if path.name == manifest.NAME else path
+        folder = manifest.folder_of(checked_path("like", like))
         if not (folder / manifest.NAME).is_file():
             hint = "Give --like a set that calibprep built."
             raise UsageError("is no set with a manifest", hint, like)
         self._path, self.content = like, manifest.read(folder)
         self._origins = [Origin.of_entry(*each) for each in enumerate(self.content.images)]
         if not self._origins[0].source_hash:
-            raise UsageError("was not built from photos, so it cannot be built again", "", like)
+            raise UsageError("was not built from photos, so --like cannot build it again", "", like)
 
     def options(self, keywords: dict[str, Any]) -> Options:
-        """Those that are given, on top of the set's own."""
+        """Gives the recorded set's options, overridden by those that the user gave."""
         options, content = Options.of(keywords, self.content), self.content
         if not (content.recipe or options.transform or isinstance(options.recipe, Recipe)):
-            message = f"was made by the transform {content.transform}, which it never runs itself"
-            raise UsageError(message, "Give it with --transform.", self._path)
+            message = f"was made by the transform {content.transform}, and a set never runs code"
+            raise UsageError(message, "Give that function with --transform.", self._path)
         if self._drops_blanks(options) and keywords.get("count") is None:
             options.count, options.default_count = None, len(content.images)
         return options
 
     def is_chosen_by(self, options: Options) -> bool:
-        """Whether these ask for its own samples, or the first of them. If not, they choose anew."""
+        """Whether the options ask for the recorded samples, or the first of them, and no others."""
         return not self._changed(options) and options.most <= len(self.content.images)
 
     def origins_in(self, loader: Loader) -> list[Origin]:
-        """Its samples, under the names that their photos have now."""
+        """Gives the recorded samples, under the names that their photos have now."""
         wanted = self._origins[: loader.options.most]
         names = self._present_names(loader, {each.source: str(each.source_hash) for each in wanted})
         return [Origin(0, names[each.source], each.region) for each in wanted]
 
     def skipped_in(self, source: Source) -> list[Problem]:
-        """What it passed over, as far as the source still has it."""
+        """Gives the files that the recorded set skipped, as far as the source still has them."""
         names = set(source.names)
-        notes = (note for note in self.content.skipped if note.source in names)
-        return [warning(note.code, note.source, note.message) for note in notes]
+        return [note.as_warning() for note in self.content.skipped if note.source in names]
 
     def check_alike(self, ours: list[Origin], options: Options, skipped: list[Problem]) -> None:
-        """A set of another count has the same samples as far as both go."""
+        """Refuses samples that differ from the recorded ones, as far as both sets go."""
         only_blanks_are_gone = all(problem.code == "blank" for problem in skipped)
         if self._drops_blanks(options) and self.is_chosen_by(options) and only_blanks_are_gone:
             return
@@ -75,7 +73,7 @@ class RecordedSet:
         return "keep_blank" in self.content.choice and not options.keep_blank
 
     def _changed(self, options: Options) -> list[str]:
-        """The options that choose other images than its own do."""
+        """Names the options that choose other images than the recorded set's did."""
         own = Options.of({"keep_blank": False} if self._drops_blanks(options) else {}, self.content)
         theirs, ours = ({"seed": each.seed, **each.choice} for each in (own, options))
         return [name for name in theirs | ours if theirs.get(name) != ours.get(name)]
@@ -98,7 +96,7 @@ class RecordedSet:
         if lost in faults:
             why = f"cannot be used now: it {faults[lost]}"
         elif lost in loader.source.names:
-            why = "has changed since"
+            why = "its file has changed since that set was built"
         else:
             why = "no image of the source has its bytes"
         hint = f"Give sources that hold all {len(hashes):,} photos; {len(found):,} were found."
@@ -109,7 +107,7 @@ class RecordedSet:
 
 
 def _likeliest_first(source: Source, recorded: set[str]) -> list[list[str]]:
-    """The names that are recorded, those with such a name's last part, and the other files.
+    """Groups a source's names: the recorded ones, those that may have moved, and the rest.
 
     A video's other frames are not searched, as each would have to be decoded and kept.
     """
@@ -127,12 +125,12 @@ def _likeliest_first(source: Source, recorded: set[str]) -> list[list[str]]:
 
 
 def _last_part(name: str) -> str:
-    """A file's own name, or a frame's number."""
+    """Gives a file's own name, or a frame's number."""
     return re.split("[/#]", name)[-1]
 
 
 def _hashes(loader: Loader, groups: list[list[str]]) -> Iterator[tuple[str, str | Problem]]:
-    """Each name with its file's hash, or with why it cannot be used. Nothing is decoded."""
+    """Gives each name with its file's hash, or with why it is unusable. Nothing is decoded."""
 
     def hash_of(name: str) -> str | Problem:
         try:

@@ -22,7 +22,7 @@ BOX_CODES = ("zero-box", "tiny-box", "outside-box", "unplaced-box")
 
 
 class Region(NamedTuple):
-    """In the upright image. An `aspect` box can reach outside it."""
+    """A rectangle in the upright image. An `aspect` box can reach outside the image."""
 
     x: int
     y: int
@@ -68,7 +68,7 @@ class Origin:
         return cls(place, entry.source, region, placement, size, entry.source_hash)
 
     def as_entry(self, file: str, checksum: str, recipe: Recipe | None) -> manifest.Image:
-        """In a manifest, an image that was given as an array fills the recipe's canvas."""
+        """Describes the sample for a manifest. One that was given as an array fills the canvas."""
         (width, height), at = self.size or (None, None), self.placement
         placement = manifest.Rectangle(at.x, at.y, at.width, at.height) if at else None
         if recipe and not self.source_hash:
@@ -82,7 +82,7 @@ class Origin:
 
 
 def check_tiles(tile: Size, recipe: Recipe | None) -> list[Problem]:
-    """Raises for what can only be meant as columns by rows. Without a recipe there is no canvas."""
+    """Refuses tiles so small that columns by rows must be meant, and warns of small ones."""
     size = dimensions(tile)
     hint = "--tiles takes a tile's width and height in pixels, such as 640x640, and not a grid."
     enlargement = min(recipe.width / tile[0], recipe.height / tile[1]) if recipe else 1
@@ -95,7 +95,7 @@ def check_tiles(tile: Size, recipe: Recipe | None) -> list[Problem]:
 
 
 def margin_warnings(boxes: str, margin: float, recipe: Recipe | None) -> list[Problem]:
-    """Where the recipe crops away what the margin has added."""
+    """Warns if the recipe crops away what a box's margin has added."""
     if recipe is None or margin <= 1:
         return []
     if recipe.crop_fraction < 1:
@@ -111,7 +111,7 @@ def margin_warnings(boxes: str, margin: float, recipe: Recipe | None) -> list[Pr
 
 
 def tiles_of(image: Size, tile: Size, overlap: float) -> list[Region]:
-    """Row by row. The last of a row or a column is moved back to end at the edge."""
+    """Lays tiles row by row. The last of a row or a column is moved back to end at the edge."""
 
     def starts(length: int, side: int) -> list[int]:
         step, last = side - _down(side * overlap), max(0, length - side)
@@ -125,7 +125,7 @@ def tiles_of(image: Size, tile: Size, overlap: float) -> list[Region]:
 def region_of_box(
     box: Box, image: Size, orientation: int, margin: float, min_side: int, canvas: Size | None
 ) -> Region:
-    """Cut to the image or, given a `canvas`, grown to its shape. Raises why a box is left out."""
+    """Cuts a box to the image, or grows it to the `canvas`'s shape. An unusable box raises."""
     is_finite = math.isfinite(box.x + box.y + box.width + box.height)
     if not (is_finite and box.width > 0 and box.height > 0):
         raise DataError("zero-box", "", f"has a box of {box.label} with no area")
@@ -152,7 +152,7 @@ def region_of_box(
 
 
 def cut(pixels: Array, region: Region, fill: tuple[int, int, int]) -> Array:
-    """A copy, which lets the rest of the image go. What lies outside the image is the fill."""
+    """Copies a region, so that the image can be freed. What lies outside it gets the fill."""
     x, y, width, height = region
     inside = pixels[max(y, 0) : y + height, max(x, 0) : x + width]
     if inside.shape[:2] == (height, width):
@@ -164,7 +164,7 @@ def cut(pixels: Array, region: Region, fill: tuple[int, int, int]) -> Array:
 
 
 def upright_edges(box: Box, image: Size, orientation: int) -> _Edges:
-    """Labels may have been drawn on a resized copy, or on a photo that was not turned upright."""
+    """Places a box in the upright photo, even if it was drawn on a resized or sideways copy."""
     edges = box.x, box.y, box.x + box.width, box.y + box.height
     width, height = box.frame or image
     is_relative = box.frame == (1, 1)
@@ -184,7 +184,7 @@ def upright_edges(box: Box, image: Size, orientation: int) -> _Edges:
 
 
 def _has_shape(image: Size, width: float, height: float) -> bool:
-    """To within the pixel that resizing rounds away."""
+    """Whether an image has this aspect ratio, to within the pixel that resizing rounds away."""
     return abs(image[0] * height - image[1] * width) <= max(width, height, *image)
 
 

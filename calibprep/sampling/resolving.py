@@ -58,7 +58,7 @@ def asked_recipe(recipe: object, options: Mapping[str, Any]) -> Recipe | RecipeR
     if isinstance(recipe, Recipe | RecipeRequest):
         if given:
             message = f"{some(given)} is given beside a Recipe, which is complete"
-            raise UsageError(message, "Make it a field of that Recipe.")
+            raise UsageError(message, "Set it in that Recipe instead.")
         return recipe
     if not isinstance(recipe, str | os.PathLike | None):
         hint = "Give Recipe(...), Recipe.preset(name), a recipe's file, or your own function."
@@ -87,7 +87,7 @@ def size_from(flag: str, given: Any) -> tuple[int, int]:
 
 
 def implied_request(model: Model) -> RecipeRequest | None:
-    """What the model's metadata settles, if it does."""
+    """Gives the recipe that a model's metadata settles, if it does."""
     if model.implied_preset is None:
         return None
     preset, fields = model.implied_preset
@@ -97,7 +97,7 @@ def implied_request(model: Model) -> RecipeRequest | None:
 def with_implied(
     given: Recipe | RecipeRequest, model: Model | None
 ) -> tuple[Recipe | RecipeRequest, list[str]]:
-    """Unless the user has named the values, the model's metadata may. A note then says so."""
+    """Takes the recipe from the model's metadata, with a note, unless the user named the values."""
     implied = implied_request(model) if model else None
     if not implied or isinstance(given, Recipe) or given.is_named or "scale" in given.fields:
         return given, []
@@ -115,7 +115,7 @@ def recipe_to_build(
     target: str | None = None,
     like: Recipe | None = None,
 ) -> tuple[Recipe, str | None]:
-    """The whole recipe, and the name of the input that it feeds.
+    """Gives the whole recipe, and the name of the input that it feeds.
 
     Constants have `filled` other inputs. `like` is the recipe of a set that is being built again.
     """
@@ -137,7 +137,7 @@ def recipe_to_build(
 def expected_fields(
     given: Recipe | RecipeRequest, model: Model | None, input: str | None = None
 ) -> PartialRecipe:
-    """For reading a set, where the user may know only a part of the recipe, or nothing."""
+    """Gives what is known of a set's recipe, which may be only a part of it, or nothing."""
     image = model.likely_image(input) if model else None
     if isinstance(given, RecipeRequest):
         return _requested_fields(given, model, image)
@@ -148,7 +148,7 @@ def expected_fields(
 
 
 def batch_size_for(model: Model | None, size: int | None) -> int | None:
-    """The given size, which must suit the model, or else the model's own."""
+    """Checks the given batch size against the model, or else gives the model's own."""
     if size is None:
         return model.batch_size if model else None
     size = whole_number("the batch size", size, 1)
@@ -159,7 +159,7 @@ def batch_size_for(model: Model | None, size: int | None) -> int | None:
 
 
 def check_layout(given: object, target: str | None) -> None:
-    """A target that has a layout of its own overrules a recipe's, but not a single option."""
+    """Refuses a --layout that the target cannot read. A recipe's layout just gives way."""
     asked = given.fields.get("layout") if isinstance(given, RecipeRequest) else None
     fixed = TARGETS[target].layout if target and target in TARGETS else None
     if fixed and asked not in (None, fixed):
@@ -200,7 +200,7 @@ def _base(request: RecipeRequest, overrides: PartialRecipe) -> PartialRecipe:
 def _overrides(
     request: RecipeRequest, model: Model | None, image: TensorSpec | None
 ) -> PartialRecipe:
-    """The single fields, and those that the model fixes. The two must agree."""
+    """Joins the user's single fields with those that the model fixes. The two must agree."""
     if not (model and image):
         return request.fields
     fixed = model.recipe_fields(image)
@@ -234,7 +234,7 @@ def _merged(base: PartialRecipe, overrides: PartialRecipe, request: RecipeReques
 def _warn_if_overruled(
     request: RecipeRequest, stated: PartialRecipe, model: Model, image: TensorSpec
 ) -> None:
-    """`stated` are the fields of the recipe file, or of the set that is being built again."""
+    """Warns if the model overrules the `stated` fields of a recipe file or of a recorded set."""
     changes = [
         f"{name} {value} in place of {stated.get(name)}"
         for name, value in model.recipe_fields(image).items()

@@ -29,10 +29,8 @@ from calibprep.targets import lists
 
 _Value = TypeVar("_Value")
 
-OUTPUTS_HINT = "A model's saved outputs are no calibration data. `calibprep compare` takes them."
 _FORMAT_OF = {**{name: name for name in FORMATS}, "npz": "npy", "jpeg": "jpg"}  # by suffix
 _PHOTOS = ("png", "jpg", "jpeg", "bmp")  # which tools take side by side
-_MISFIT_CODES = ("wrong-shape", "wrong-size", "short-data")
 _MOST_INPUTS = 8  # an NPZ with more arrays holds them for one input
 
 
@@ -78,11 +76,10 @@ def foreign_inventory(path: Path, expected: Expected) -> Inventory:
     inventory = _inventory_of(contents, files_by_input, expected, path)
     inventory.problems = problems + inventory.problems
     if not inventory.main.listed:
-        hint = "Check it, and any list."
+        hint = "Check the data files, and their list if there is one."
         inventory.problems.append(error("no-data", path.name, "has no images", hint))
     if contents.list_file or expected.target:
         _tolerate_photo_sizes(inventory)
-    _name_saved_outputs(inventory, expected)
     return inventory
 
 
@@ -112,7 +109,7 @@ def _files_by_input(
     on_list = {name for column in columns.values() for name in column}
     if below := sorted(set(everywhere) - set(present) - on_list):
         message = f"the files in subfolders are passed over: {some(below)}"
-        problems.append(warning("unlisted", "", message, "Give such a folder by itself."))
+        problems.append(warning("unlisted", "", message, "To use a subfolder, give its own path."))
     if list_file:  # some tools read every file of a folder, so those beside the listed ones count
         folders = set(map(os.path.dirname, on_list or present))
         beside = [n for n in present if n not in on_list and os.path.dirname(n) in folders]
@@ -124,7 +121,7 @@ def _files_by_input(
 
 
 def _first_entries(list_file: Path, is_given: bool) -> list[str]:
-    """They say which files are the data, if the user gave the list or it has several inputs."""
+    """Gives a list's first column, if the user gave the list or it has several inputs."""
     try:
         rows = [lists.entries_of(line) for line in read_list(list_file)]
     except DataError:
@@ -135,7 +132,7 @@ def _first_entries(list_file: Path, is_given: bool) -> list[str]:
 
 
 def _onnx_test_inputs(root: Path, present: list[str]) -> dict[str, list[str]]:
-    """ONNX's test data has a folder for each sample, with its inputs and its expected outputs."""
+    """Finds the inputs in ONNX's test data, which has a folder for each sample."""
     is_one_sample = os.path.basename(os.path.abspath(root)).startswith("test_data_set")
     columns = defaultdict(list)
     for name in present:
@@ -149,7 +146,7 @@ def _onnx_test_inputs(root: Path, present: list[str]) -> dict[str, list[str]]:
 def _of_one_kind(
     names: list[str], present: list[str], suffix: str, expected: Expected, problems: list[Problem]
 ) -> list[str]:
-    """The data of a folder with no list. Other data files there are named, but photos are not."""
+    """Keeps one kind of file in a folder with no list, and warns of other data files there."""
     if suffix == ".png" and not expected.target:
         strays = [name for name in present if not name.lower().endswith(suffix)]
         present = [name for name in present if name.lower().endswith(suffix)]
@@ -165,7 +162,7 @@ def _of_one_kind(
 
 
 def _named_by_model(columns: dict[str, list[str]], expected: Expected) -> dict[str, list[str]]:
-    """Inputs that are only numbered are in the model's order."""
+    """Gives numbered inputs the names of the model's, in their order."""
     names = expected.model_inputs
     if list(columns) != [f"input_{at}" for at in range(len(names))] or set(names) == set(columns):
         return columns
@@ -175,7 +172,7 @@ def _named_by_model(columns: dict[str, list[str]], expected: Expected) -> dict[s
 def _those_the_model_takes(
     arrays: dict[str, list[DataFile]], expected: Expected, problems: list[Problem]
 ) -> dict[str, list[DataFile]]:
-    """An NPZ often has labels too. A target's tool would feed those to the model."""
+    """Leaves out an NPZ's other arrays, such as labels, unless a target's tool would feed them."""
     names = set(expected.model_inputs)
     if expected.target or not names or not names < arrays.keys():
         return arrays
@@ -185,7 +182,7 @@ def _those_the_model_takes(
 
 
 def _data_suffixes(names: list[str]) -> tuple[str, ...]:
-    """Files at the top go before those below. Photos beside other data files are their sources."""
+    """Finds the data files' suffixes. Tensors count before photos, and top files before deeper."""
     counts = Counter(("/" not in name, suffix_of(name)) for name in names)
     ranked = [(s not in _PHOTOS, top, n, s) for (top, s), n in counts.items() if s in _FORMAT_OF]
     if not ranked:
@@ -196,13 +193,13 @@ def _data_suffixes(names: list[str]) -> tuple[str, ...]:
 
 
 def _without_originals(names: list[str]) -> list[str]:
-    """A photo beside a PNG of the same stem is what that was converted from."""
+    """Leaves out each photo beside a PNG of the same stem, which was converted from it."""
     converted = {name.rpartition(".")[0] for name in names if suffix_of(name) == "png"}
     return [n for n in names if suffix_of(n) == "png" or n.rpartition(".")[0] not in converted]
 
 
 def _tolerate_photo_sizes(inventory: Inventory) -> None:
-    """The tools that read photos resize them, and their makers' own lists mix sizes."""
+    """Makes warnings of photos' wrong sizes, as the tools that read photos resize them."""
     photos = {file.name for file in inventory.main.files if file.is_photo and file.is_readable}
     for at, problem in enumerate(inventory.problems):
         if problem.file in photos and problem.code in ("oversized", "wrong-size"):
@@ -216,7 +213,7 @@ def data_file(root: Path, name: str, is_listed: bool) -> DataFile:
 def _arrays_in(
     archives: list[DataFile], expected: Expected, problems: list[Problem]
 ) -> dict[str, list[DataFile]]:
-    """The arrays of NPZ files, by the input that they are named after."""
+    """Groups the arrays of NPZ files by the input that they are named after."""
     by_key: dict[str, list[DataFile]] = defaultdict(list)
     wanted, misnamed = expected.input_name, []
     for file in archives:
@@ -228,7 +225,7 @@ def _arrays_in(
             continue
         if wanted not in (None, *members):
             message = f"has no array {wanted!r}, only {some(members)}"
-            hint = "Name it after the model's input."
+            hint = "Name the array after the model's input."
             misnamed.append(error("wrong-key", file.name, message, hint))
         for key, member in members.items():
             array = DataFile(f"{file.name}:{key}", file.path, "npy", member, file.is_listed)
@@ -247,8 +244,8 @@ def _arrays_in(
 def _inventory_of(
     contents: Contents, files_by_input: dict[str, list[DataFile]], expected: Expected, path: Path
 ) -> Inventory:
-    """The user's options describe the main input. The others must keep step with it."""
-    raw = _raw_image(contents, expected, path) if contents.format == "raw" else None
+    """Inspects every input's files. The user's options describe only the main input."""
+    raw = _raw_image(expected, path) if contents.format == "raw" else None
     faults = {name: _inspect(files, raw, expected, name) for name, files in files_by_input.items()}
     main_name = expected.input_name
     if main_name is None or main_name not in files_by_input:
@@ -289,7 +286,7 @@ def _first_form(name: str, files: list[DataFile]) -> Input:
 
 
 def _batch_size(files: list[DataFile], expected: Expected) -> int | None:
-    """What each file must hold. A numbered series can be converted although its last is short."""
+    """Gives how many samples each file must hold. A converted series may end in a short one."""
     is_a_series = len({re.sub(r"\d+", "", file.name) for file in files}) == 1
     if expected.takes_any_form and is_a_series:
         return None
@@ -329,7 +326,7 @@ def _beside(
 
 
 def _shape_beside(leader: DataFile, rank: int | None, shape: Shape) -> Shape:
-    """Of one sample. Unless the model says, a file has a batch axis if the main input's has one."""
+    """Gives a sample's shape. By default, a file has a batch axis if the main input's has one."""
     if leader.count > 1:
         return shape[1:]
     has_batch = not leader.header or leader.header.shape != leader.shape
@@ -338,7 +335,7 @@ def _shape_beside(leader: DataFile, rank: int | None, shape: Shape) -> Shape:
 
 
 def _uneven_lengths(files: list[DataFile]) -> list[Problem]:
-    """All that can be said of raw files of an unknown shape."""
+    """Finds raw files of an odd length, which is the only check where their shape is unknown."""
     lengths = {file.name: file.path.stat().st_size for file in files}
     usual, hint = _commonest(lengths.values()), "Write the file again."
     return [
@@ -348,10 +345,9 @@ def _uneven_lengths(files: list[DataFile]) -> list[Problem]:
     ]
 
 
-def _raw_image(contents: Contents, expected: Expected, path: Path) -> Header:
+def _raw_image(expected: Expected, path: Path) -> Header:
     if not expected.size:
-        hint = "Give --size, and --layout, --channels and --dtype unless NCHW, RGB and float32."
-        hint = OUTPUTS_HINT if _are_named_as_outputs(contents.data_names) else hint
+        hint = "Give --size. --layout, --channels and --dtype default to NCHW, RGB and float32."
         raise UsageError("holds raw files, which do not say their shape", hint, path)
     channels, layout = _channel_count(expected) or 3, _layout(expected) or "nchw"
     shape = axes.shape_of(expected.size, channels, layout)
@@ -361,7 +357,7 @@ def _raw_image(contents: Contents, expected: Expected, path: Path) -> Header:
 def _settle(
     format: str, files: list[DataFile], expected: Expected, spec: TensorSpec | None
 ) -> InputFiles:
-    """What every sample should be: as the user or the model says, else as most are."""
+    """Decides the samples' form: as the user or the model says, or else as most files have it."""
     if expected.takes_any_form:
         expected = expected._replace(fields=without(expected.fields, "layout", "dtype"))
     deciding = [file for file in files if file.is_listed and file.header] or files
@@ -385,12 +381,12 @@ def _settle(
 
 
 def _own_layout(shape: Shape, spec: TensorSpec | None) -> str:
-    """The model's, if arrays of this shape suit it."""
+    """Gives the model's layout if arrays of this shape suit it, and otherwise a guess."""
     return spec.layout if spec and spec.layout and spec.accepts(shape) else axes.layout_of(shape)
 
 
 def _tensor_dtype(expected: Expected) -> str | None:
-    """A tool that normalises by itself takes pixels of any type."""
+    """Gives the dtype that tensors must have. A tool that normalises by itself takes any."""
     target = expected.target
     if target and target.normalises != "data":
         return None
@@ -406,25 +402,6 @@ def _channel_count(expected: Expected) -> int | None:
         return channel_count(expected.fields["channels"])
     image = expected.model.likely_image(expected.input_name) if expected.model else None
     return 3 if image and 3 in (image.shape[-3], image.shape[-1]) else None
-
-
-def _name_saved_outputs(inventory: Inventory, expected: Expected) -> None:
-    """Only in errors, since one model's outputs can be the inputs of the next."""
-    outputs = expected.model.outputs if expected.model else []
-    headers = [file.header for file in inventory.main.files if file.header]
-    has_their_shape = headers and any(
-        each.has_rank and each.accepts(headers[0].shape) for each in outputs
-    )
-    if has_their_shape or _are_named_as_outputs([file.name for file in inventory.main.files]):
-        inventory.problems = [
-            replace(problem, hint=OUTPUTS_HINT) if problem.code in _MISFIT_CODES else problem
-            for problem in inventory.problems
-        ]
-
-
-def _are_named_as_outputs(names: list[str]) -> bool:
-    """As Qualcomm's tools and ONNX's test data name them."""
-    return all(re.search(r"(^|/)Result_\d+/|(^|/)output_\d+\.pb$", name) for name in names)
 
 
 def _commonest(items: Iterable[_Value]) -> _Value | None:

@@ -26,7 +26,7 @@ from calibprep.recipes.recipe import Recipe
 from calibprep.sets.manifest import Manifest
 from calibprep.sources.storage.archives import open_zip_member
 from calibprep.system.arrays import UNNAMED, Array, Input, Shape
-from calibprep.system.files import Opened, SharedFile, check_size, open_regular
+from calibprep.system.files import Opened, check_size, open_part, open_regular
 from calibprep.targets.table import Target
 
 _MAX_IMAGE_VALUES = 3 * MAX_SIDE**2
@@ -54,7 +54,7 @@ class Expected(NamedTuple):
         return [each.name for each in self.model.inputs] if self.model else []
 
     def spec(self, name: str) -> TensorSpec | None:
-        """The model's input for the data of this name. An only input takes data of any name."""
+        """Gives the model's input for data of this name. An only input takes data of any name."""
         model = self.model
         return model.input_named(name if len(model.inputs) > 1 else UNNAMED) if model else None
 
@@ -78,11 +78,9 @@ class DataFile:
 
     @property
     def count(self) -> int:
-        return (
-            math.prod(self.header.shape) // math.prod(self.shape)
-            if self.is_readable and self.header
-            else 0
-        )
+        if not (self.is_readable and self.header):
+            return 0
+        return math.prod(self.header.shape) // math.prod(self.shape)
 
     @property
     def is_photo(self) -> bool:
@@ -91,11 +89,11 @@ class DataFile:
 
     @property
     def apparent_count(self) -> int:
-        """An unreadable file stands for one image."""
+        """How many images the file holds, where an unreadable file counts as one."""
         return self.count or 1
 
     def place(self, index: int) -> tuple[str, int | None]:
-        """Its name, and the index unless it holds only one image."""
+        """Gives the file's name, and the index unless the file holds only one image."""
         return self.name, index if self.count > 1 else None
 
     def inspect(
@@ -129,7 +127,7 @@ class DataFile:
         return [problem.about(self.name) for problem in problems]
 
     def images(self, start: int = 0, digest: Any = None) -> Iterator[Array]:
-        """As stored, each in a new array, with one in memory at a time.
+        """Reads the stored images one at a time, each into a new array.
 
         `digest` gets every byte of the file, so that checking it needs no second read.
         """
@@ -158,7 +156,7 @@ class DataFile:
                     digest.update(stream.read())
 
     def _fortran_images(self, stream: IO[bytes], header: Header, start: int) -> Iterator[Array]:
-        """Each image is scattered over the whole file."""
+        """Reads a file in Fortran order, over all of which each image is scattered."""
         if self.member:
             stream.seek(header.offset)
             whole = _read_array(stream, header.shape[::-1], header.dtype).T
@@ -178,10 +176,7 @@ class DataFile:
                     if self.member is None:
                         yield stream, size
                     elif self.span:
-                        yield (
-                            io.BufferedReader(SharedFile(stream.fileno(), *self.span)),
-                            self.span[1],
-                        )
+                        yield open_part(stream.fileno(), *self.span)
                     else:
                         archive = zipfile.ZipFile(stream)
                         yield open_zip_member(archive, archive.getinfo(self.member))
@@ -241,7 +236,7 @@ class Inventory:
 
     @property
     def recipe(self) -> Recipe | None:
-        """The one that the manifest says it was built with."""
+        """The recipe that the manifest says the set was built with."""
         return self.manifest.recipe if self.manifest else None
 
 
@@ -257,7 +252,7 @@ def _read_array(stream: IO[bytes], shape: Shape, dtype: "np.dtype[np.generic]") 
 
 
 def header_problems(file: DataFile, input: InputFiles, count: int | None) -> list[Problem]:
-    """`count` is how many images a file should hold, if that is known."""
+    """Finds where a header departs from its input's form, or from `count` images in a file."""
     if not file.header or not math.prod(file.header.shape):
         return []
     faults = _picture_faults if FORMATS[file.format].is_picture else _tensor_faults
@@ -292,7 +287,7 @@ def _picture_faults(file: DataFile, input: InputFiles) -> list[Problem]:
         hint = "Build the set at the model's size."
     elif file.format == "ppm":
         message = f"{ppm.UNSAFE}: {message}" if file.is_readable else message
-        hint = "It overruns such a buffer." if is_larger else "Such a reader gets a skewed image."
+        hint = "Such a reader " + ("overruns its buffer." if is_larger else "gets a skewed image.")
     file.is_readable = file.is_readable and file.is_photo  # which is still checked for damage
     return [error("oversized" if is_larger else "wrong-size", file.name, message, hint)]
 

@@ -13,7 +13,7 @@ from calibprep.targets.table import Target
 
 
 def files_in(folder: Path) -> list[str]:
-    """Visible files, and those of the folders directly inside, with numbers in numeric order."""
+    """Lists the visible files of a folder and of its direct subfolders, in numeric order."""
 
     def refuse(cause: OSError) -> None:
         if cause.filename == str(folder):  # one further down need not be part of the set
@@ -31,7 +31,7 @@ def files_in(folder: Path) -> list[str]:
 def follow_list(
     path: Path, present: list[str], suffixes: tuple[str, ...], target: Target | None, is_ours: bool
 ) -> tuple[dict[str, list[str]], list[Problem]]:
-    """For each input, the listed files once each, in the list's order.
+    """Gives each input's listed files, once each and in the list's order, and the list's faults.
 
     An input is called input_0, input_1 and so on, unless the list names it.
     """
@@ -41,7 +41,7 @@ def follow_list(
         return {"input_0": present}, [cause.problem.about(path.name)]
     known, root = set(present), os.path.abspath(path.parent)
     rows: dict[frozenset[tuple[str, str]], dict[str, str]] = {}
-    problems = []
+    problems, needs_true_paths = [], target and target.lines in ("names", "absolute")
     for line in lines:
         row = {}
         for column, written in enumerate(entries_of(line)):
@@ -50,17 +50,16 @@ def follow_list(
             name = _find(entry, root, known, wanted, is_ours)
             if name is None and not line.startswith(("#", "%")):
                 name = entry if entry.lower().endswith(wanted) else entry + wanted[0]
-                message, hint = f"is in {path.name}, but does not exist", "Restore it, or the list."
+                message, hint = (
+                    f"is in {path.name}, but does not exist",
+                    "Restore it, or delete its line.",
+                )
                 problems.append(error("missing-file", name[:300], message, hint))
             elif name:
                 row[input_name or f"input_{column}"] = name
-                if (
-                    target
-                    and target.lines in ("names", "absolute")
-                    and not _is_same(entry, name, root)
-                ):
+                if needs_true_paths and not _is_same(entry, name, root):
                     hint = "Run `calibprep relist` on the set." if is_ours else "Correct the line."
-                    message = f"is listed as {entry!r}, which it is not"
+                    message = f"is listed as {entry!r}, but that path does not lead to it"
                     problems.append(error("list-path", name, message, hint))
         if frozenset(row.items()) in rows:
             first, message = next(iter(row.values())), f"is in {path.name} more than once"
@@ -78,7 +77,7 @@ def follow_list(
 def _by_input(
     rows: list[dict[str, str]], list_name: str
 ) -> tuple[dict[str, list[str]], list[Problem]]:
-    """The rows' files by input, and the lines that lack one."""
+    """Groups the rows' files by input, and reports the lines that lack one."""
     if all(len(row) == 1 for row in rows):
         return {"input_0": [name for row in rows for name in row.values()]}, []
     inputs = dict.fromkeys(key for row in rows for key in row)

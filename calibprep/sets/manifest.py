@@ -13,7 +13,7 @@ import numpy as np
 from calibprep.formats import FORMATS
 from calibprep.formats.onnx_tensor import DTYPES
 from calibprep.formats.versions import MAX_MANIFEST_BYTES, check_format_version
-from calibprep.problems import DataError, Problem, UsageError
+from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
 from calibprep.recipes.fields import parsed
 from calibprep.recipes.recipe import Recipe, completed, fields_of, format_version_of, plain_pixels
 from calibprep.system.arrays import UNNAMED, Array, Input, Sample
@@ -26,6 +26,7 @@ from calibprep.targets.table import PLAIN, TARGETS, Target
 NAME = "manifest.json"
 
 _Count = Annotated[int, msgspec.Meta(ge=1)]
+_MALFORMED = (ValueError, TypeError, OverflowError, RecursionError)
 _INSIDE = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
@@ -34,6 +35,9 @@ class Rectangle(msgspec.Struct):
     y: int
     width: _Count
     height: _Count
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height} at {self.x},{self.y}"
 
 
 class Image(msgspec.Struct, omit_defaults=True):
@@ -62,6 +66,9 @@ class Note(msgspec.Struct):
     @classmethod
     def of(cls, problem: Problem) -> "Note":
         return cls(problem.file, problem.code, problem.message)
+
+    def as_warning(self) -> Problem:
+        return warning(self.code, self.source, self.message)
 
 
 class Stored(msgspec.Struct):
@@ -173,10 +180,16 @@ class Manifest(msgspec.Struct, omit_defaults=True):
 
     @property
     def format_version(self) -> int:
-        """The lowest that can hold it, so that older installs read it."""
+        """The lowest version that can hold this set, so that older installs read it."""
         if self.inputs or self.archive or any(i.region or not i.placement for i in self.images):
             return 2
         return max(self.tool.since, format_version_of(self.recipe))
+
+
+def folder_of(given: StrPath) -> Path:
+    """Gives a set's folder, for which the user may have given its manifest or its list."""
+    path = Path(given)
+    return path.parent if path.name in (NAME, lists.NAME) else path
 
 
 def input_of(recipe: Recipe, name: str) -> Input:
@@ -188,7 +201,7 @@ def _named(name: str, form: Form) -> Input:
 
 
 def encode(manifest: Manifest) -> bytes:
-    """JSON with one line for each entry of a list."""
+    """Writes a manifest as JSON, with one line for each entry of a list."""
     fields = manifest.recipe and fields_of(manifest.recipe)
     content = msgspec.to_builtins(msgspec.structs.replace(manifest, recipe=fields))
     head = {"generator": "calibprep", "format_version": manifest.format_version}
@@ -207,19 +220,11 @@ def read(folder: Path) -> Manifest:
     version = content.get("format_version") if isinstance(content, dict) else None
     check_format_version(version, path)
     try:
-        manifest = _checked(content)
-    except (
-        msgspec.ValidationError,
-        UsageError,
-        ValueError,
-        TypeError,
-        OverflowError,
-        RecursionError,
-    ) as cause:
+        return _checked(content)
+    except (msgspec.ValidationError, UsageError, *_MALFORMED) as cause:
         detail = cause.problem.message if isinstance(cause, UsageError) else cause
         hint = "Copy the set again, or build it anew. Do not edit a manifest."
         raise DataError("bad-manifest", path, f"is damaged: {detail}", hint) from cause
-    return manifest
 
 
 def _checked(content: dict[str, Any]) -> Manifest:

@@ -27,6 +27,7 @@ from calibprep.sets import manifest
 from calibprep.sets.foreign import Contents, contents_of, data_file, foreign_inventory
 from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, header_problems
 from calibprep.sets.listing import files_in, follow_list
+from calibprep.sets.manifest import folder_of
 from calibprep.sources import as_list, find_listed, is_our_set, read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.sources.storage.archives import data_start
@@ -51,7 +52,7 @@ class FirstLook(NamedTuple):
 
 
 def first_look(data: Any) -> FirstLook | None:
-    """None for what cannot be a set."""
+    """Looks at data without reading it all. Gives None for what cannot be a set."""
     given, *others = as_list(data) or [None]
     if others or not isinstance(given, str | os.PathLike) or not os.path.exists(given):
         return None
@@ -81,7 +82,7 @@ def first_look(data: Any) -> FirstLook | None:
 
 
 def _first_pictures(contents: Contents) -> list[str]:
-    """Of those that a set would use."""
+    """Names the first few pictures that a set would use."""
     root, list_file, _, suffixes = contents
     if list_file is None:
         names = contents.data_names
@@ -91,11 +92,6 @@ def _first_pictures(contents: Contents) -> list[str]:
         found = (find_listed(entry, [os.path.abspath(root)], suffixes) for entry in entries)
         return [file for file in found if file and file.lower().endswith(suffixes)]
     return []
-
-
-def folder_of(given: StrPath) -> Path:
-    path = Path(given)
-    return path.parent if path.name in (manifest.NAME, lists.NAME) else path
 
 
 def take_inventory(given: StrPath, expected: Expected) -> Inventory:
@@ -110,7 +106,7 @@ def take_inventory(given: StrPath, expected: Expected) -> Inventory:
 
 
 def _has_our_manifest(folder: Path) -> bool:
-    """Unless it is plainly another tool's: a damaged set must not pass for a bare folder."""
+    """Whether a folder has a manifest of ours. A damaged one counts, unlike another tool's."""
     path = folder / manifest.NAME
     if not os.path.lexists(path) or is_our_set(folder):
         return os.path.lexists(path)
@@ -158,7 +154,7 @@ def own_inventory(folder: Path, expected: Expected) -> Inventory:
 
 
 def _member_spans(path: Path) -> dict[str, tuple[int, int]]:
-    """Where each uncompressed member lies, as zipfile would read up to a sample to reach it."""
+    """Finds where each uncompressed member lies, so that one sample can be read alone."""
     spans = {}
     try:
         with open_regular(path)[0] as stream:
@@ -171,7 +167,7 @@ def _member_spans(path: Path) -> dict[str, tuple[int, int]]:
 
 
 def surrounding_problems(inventory: Inventory, target: Target) -> list[Problem]:
-    """The list, and strays. A stream goes by the manifest, but other tools go by these."""
+    """Checks a set's list, and looks for stray files. Other tools go by those."""
     assert inventory.manifest
     names, listing = inventory.manifest.names_on_disk, inventory.root / lists.NAME
     suffixes = tuple({Path(name).suffix: None for name in names})

@@ -23,10 +23,10 @@ from calibprep.targets import lists
 
 @contextmanager
 def publishing(output: StrPath, force: bool) -> Iterator[Path]:
-    """A folder to fill, which becomes `output` if the block succeeds."""
+    """Gives a hidden folder to fill, which becomes `output` if the block succeeds."""
     final = Path(os.path.realpath(output))
     if os.path.ismount(final) or _holds_working_folder(final):
-        message = "is the working folder or a mount point, which cannot be replaced in one step"
+        message = "is the working folder or a mount point, so a set cannot take its place"
         raise UsageError(message, "Give a new folder inside it.", output)
     mark = checksum(os.fsencode(final.name))[:8]
     work = final.parent / f".{final.name[:50]}.{mark}.calibprep-work"
@@ -87,7 +87,7 @@ def _holds_working_folder(folder: Path) -> bool:
 
 
 def _copy_access(old: Path, new: Path) -> None:
-    """A folder that was private stays so, with its owner, group and access lists."""
+    """Gives the new folder the old one's owner, group and access, so that it stays private."""
     if not old.exists() or sys.platform == "win32":
         return
     status = old.stat()
@@ -120,7 +120,7 @@ def _locked(work: Path, output: StrPath) -> Iterator[None]:
         try:
             lock.acquire()
         except (Timeout, FileNotFoundError):  # the second, if that build is just clearing up
-            hint = "Wait for that one."
+            hint = "Wait for that build to end, or give another output."
             raise DataError("output-busy", output, "another build is writing it", hint) from None
     try:
         yield

@@ -34,7 +34,7 @@ class Written(NamedTuple):
 
 
 class Writer:
-    """`per_file` is how many samples a file holds, or None for one file that holds them all."""
+    """Writes a set's data files, with `per_file` samples in each, or all in one for None."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Writer:
         self._kept: list[Written] = []
 
     def put(self, slot: int, sample: Sample) -> Written:
-        """Write a sample that is in its stored form. Safe on any thread or forked process."""
+        """Writes one sample in its stored form. It is safe on any thread or forked process."""
         arrays = [np.asarray(sample[files.form.name], order="C") for files in self._inputs]
         mark = sample_checksum([checksum(array) for array in arrays])
         with writing(self._output):
@@ -96,7 +96,7 @@ class Writer:
         return self.names(number)[at]
 
     def _pack(self, archive_name: str, names: list[str]) -> None:
-        """Not compressed, so that one sample can be read alone, and with no dates."""
+        """Zips the files without dates, and uncompressed, so that one sample can be read alone."""
         import zipfile
 
         with zipfile.ZipFile(self._folder / archive_name, "w") as archive:
@@ -110,7 +110,7 @@ class Writer:
 
 
 class _Files:
-    """Those of one input."""
+    """Writes the data files of one input."""
 
     def __init__(
         self, folder: Path, column: Column, per_file: int | None, name: Callable[[int], str]
@@ -120,7 +120,7 @@ class _Files:
         self.header = self._header_for(per_file or 0)
 
     def put(self, slot: int, array: Array) -> str | None:
-        """Gives the file's checksum, if this sample is all that it holds."""
+        """Writes one array. Gives the file's checksum, if this sample is all that it holds."""
         data = memoryview(self._format.encode(array)) if self._format.encode else array.data
         if self._per_file != 1:
             with self._opened_at(slot) as stream:
@@ -174,12 +174,12 @@ def file_shape(column: Column, count: int) -> Shape:
 
 
 def sample_checksum(marks: list[str]) -> str:
-    """From the checksum of each of its arrays."""
+    """Joins the checksums of a sample's arrays into one."""
     return marks[0] if len(marks) == 1 else checksum("".join(marks).encode())
 
 
 def _delete_others(folder: Path, names: set[str]) -> None:
-    """What was written for samples that were not kept."""
+    """Deletes what was written for samples that were not kept."""
     for parent, _, files in os.walk(folder, topdown=False):
         prefix = "" if parent == str(folder) else f"{os.path.basename(parent)}/"
         for name in files:

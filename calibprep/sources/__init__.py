@@ -24,7 +24,7 @@ __all__ = [
 
 
 def open_sources(given: Any, narrowing: Narrowing) -> Source:
-    """One source or several: paths, URLs or pycocotools `COCO` objects."""
+    """Opens one source or several: paths, URLs or pycocotools `COCO` objects."""
     from calibprep.sources.opening import open_all  # reading a stored set needs none of it
 
     return open_all(as_list(given), narrowing)

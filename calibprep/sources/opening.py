@@ -1,10 +1,10 @@
 """Opens whatever the user gave as a source. Each kind is one module, and one branch here."""
 
 import fnmatch
-import io
 import os
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from calibprep.sources.storage.tree import (
     real_folders,
     source_in,
 )
-from calibprep.system.files import Opened, SharedFile, open_regular
+from calibprep.system.files import open_part, open_regular
 
 _PATTERNS = "A pattern needs a *, and matches the files of one folder, as in 'photos/*.jpg'."
 _MODEL_SUFFIXES = ".onnx .tflite .engine .plan .pt .pth .safetensors .rknn .hef .dlc".split()
@@ -118,7 +118,7 @@ class _SourceOpener:
         return replace(source, folders=source.folders | real_folders([os.path.abspath(path)]))
 
     def _open_root(self, tree: Tree, root: Path) -> Source:
-        """A data set goes by its annotations, at its top or in the folder that holds it all."""
+        """Opens a folder, by its annotations if they lie at its top or cover all of its images."""
         narrowing = self._narrowing
         index, notes = roots.find_index(tree, root, narrowing)
         if index:
@@ -139,7 +139,7 @@ class _SourceOpener:
         return _noting_set(source) if not tree.is_local and holds_our_set(tree, root) else source
 
     def _open_index(self, tree: Tree, path: Path) -> Source:
-        """A file that names images."""
+        """Opens a file that names images: a COCO file, a data.yaml or a list."""
         narrowing, suffix = self._narrowing, path.suffix.lower()
         if path.name == "manifest.json" and holds_our_set(tree, path.parent):
             raise UsageError(
@@ -193,17 +193,13 @@ class _SourceOpener:
         return coco.open_coco(tree, given, images, self._narrowing)
 
     def _packed(self, place: Any) -> Packed:
-        """An archive, here or on a server, or a server's folder."""
+        """Opens an archive, here or on a server, or a server's folder."""
         from calibprep.sources.storage.archives import open_archive
 
         if not remote.is_url(place):
             with reading(place):
                 file, size = open_regular(place)
-            descriptor = self._resources.enter_context(file).fileno()
-
-            def window(start: int, length: int) -> Opened:
-                return io.BufferedReader(SharedFile(descriptor, start, length)), length
-
+            window = partial(open_part, self._resources.enter_context(file).fileno())
             return open_archive(os.path.abspath(place), window, size, self._resources)
         if kind_by_name(remote.last_part(place)) != "archive":
             return remote.open_remote(place)
@@ -224,7 +220,7 @@ class _SourceOpener:
 
 
 def _kind_of_given(path: Path) -> Kind | None:
-    """A file that the user names goes by its content first."""
+    """Tells the kind of a file that the user names, by its content first."""
     by_name = kind_by_name(path.name)
     if by_name in ("unread", "archive"):
         return by_name
@@ -237,7 +233,7 @@ def _kind_of_given(path: Path) -> Kind | None:
 
 
 def _is_pattern(path: Path) -> bool:
-    """Such as photos/*.jpg, quoted because the shell would make too long a command of it."""
+    """Whether a path is a quoted pattern, such as photos/*.jpg."""
     return "*" in path.name and os.path.isdir(path.parent) and not os.path.lexists(path)
 
 

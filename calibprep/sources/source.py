@@ -87,7 +87,7 @@ class Truth(NamedTuple):
 
 @dataclass
 class Source:
-    """`names` are relative to the source's root, with forward slashes."""
+    """A source's images by name. Names are relative to its root, with forward slashes."""
 
     names: list[str]
     open: Callable[[str], Opened]
@@ -119,7 +119,7 @@ class Source:
         return replace(self, warnings=[*self.warnings, *notes])
 
     def without_truth(self, fault: Problem) -> "Source":
-        """Labels are an extra, so damaged ones do not cost the images."""
+        """Warns that damaged labels are not used. The images can still be used."""
         message = f"{fault.message}, so the labels are not used"
         return self.noting(warning("annotations-unused", fault.file, message, fault.hint))
 
@@ -139,7 +139,7 @@ def bounds_of_polygon(points: Sequence[float]) -> tuple[float, float, float, flo
 
 
 def class_number(text: str) -> int | None:
-    """NumPy saves the class 3 as 3.000000000000000000e+00."""
+    """Parses a class's number, which NumPy saves as 3.000000000000000000e+00."""
     with suppress(ValueError):
         if float(text).is_integer() and 0 <= float(text) < _MOST_CLASSES:
             return int(float(text))
@@ -178,7 +178,7 @@ def unused_label(label: str, *taken: Container[str]) -> str:
 
 
 def composed(text: str) -> str:
-    """One spelling: macOS splits accents off, and an ASCII locale leaves UTF-8 as escapes."""
+    """Gives a name one spelling: macOS splits accents off, and an ASCII locale leaves escapes."""
     if text.isascii():
         return text
     with suppress(UnicodeError):
@@ -187,7 +187,7 @@ def composed(text: str) -> str:
 
 
 def combine(labelled: list[tuple[str, Source]]) -> Source:
-    """Each name gets its source's label in front, so that names stay distinct."""
+    """Joins sources. Each name gets its source's label in front, so that names stay distinct."""
     if len(labelled) == 1:
         label, source = labelled[0]
         return replace(source, parts=[label], part_of=lambda name: 0)
@@ -238,7 +238,7 @@ def combine(labelled: list[tuple[str, Source]]) -> Source:
 
 
 def _with_joined_truth(whole: Source, truths: dict[str, Truth]) -> Source:
-    """The parts must number their classes alike, though some may know only a few of them."""
+    """Joins the sources' labels, if they number their classes alike."""
     fullest = max(truths, key=lambda label: len(truths[label].classes))
     for label, truth in truths.items():
         if not truth.classes.items() <= truths[fullest].classes.items():
@@ -258,7 +258,7 @@ def _with_joined_truth(whole: Source, truths: dict[str, Truth]) -> Source:
 
 
 class Exclusion:
-    """A pattern is tried on a name, on its last part, and on each of its folders."""
+    """The patterns of --exclude. Each is tried on a name, its last part and its folders."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._matchers = {pattern: _compiled(pattern) for pattern in patterns}
@@ -290,6 +290,6 @@ class Exclusion:
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
-    """A name such as photo[1].jpg matches itself too."""
+    """Compiles a pattern so that a name such as photo[1].jpg matches itself too."""
     plain = composed(pattern).removeprefix("./").rstrip("/")
     return re.compile(rf"{fnmatch.translate(plain)}|{re.escape(plain)}\Z")

@@ -10,7 +10,7 @@ import numpy as np
 
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, warn
 from calibprep.problems.wording import counted
-from calibprep.recipes.recipe import Recipe, checked_recipe
+from calibprep.recipes.recipe import Recipe
 from calibprep.sampling.options import Options
 from calibprep.sources import as_list
 from calibprep.stream.opening import Kind, open_samples
@@ -40,16 +40,17 @@ class BatchStream:
     def __init__(
         self, path: StrPath, batch_size: int | None = None, recipe: Recipe | None = None
     ) -> None:
-        options = Options.of(
-            {"batch_size": batch_size, "recipe": recipe and checked_recipe(recipe)}
-        )
+        if not isinstance(recipe, Recipe | None):
+            hint = "Make one with Recipe(...), Recipe.preset(name) or Recipe.load(path)."
+            raise UsageError(f"recipe is {recipe!r}, expected a Recipe", hint)
+        options = Options.of({"batch_size": batch_size, "recipe": recipe})
         self._open(checked_path("the set", path).absolute(), options, "set")
 
     @classmethod
     def from_images(
         cls, source: Any, recipe: Any = None, batch_size: int | None = None, **options: Any
     ) -> "BatchStream":
-        """The batches that `build` would write, without writing a set.
+        """Serves the batches that `build` would write, without writing a set.
 
         Each image is decoded once, now. Its pixels wait in memory, or in a temporary file.
         All arguments and options mean what they do for `calibprep.build`.
@@ -93,7 +94,7 @@ class BatchStream:
 
     @property
     def fingerprint(self) -> str:
-        """Changes whenever any batch would."""
+        """A checksum that changes whenever any batch would."""
         return self._samples.fingerprint
 
     def __len__(self) -> int:
@@ -129,7 +130,7 @@ class BatchStream:
 
 
 def _absolute(source: Any) -> Any:
-    """So that a copy finds the same files from any working folder. A URL stays as it is."""
+    """Makes a path absolute, so that a copy finds it from any folder. A URL stays as it is."""
     is_path = isinstance(source, str | os.PathLike) and source and "://" not in str(source)
     return checked_path("the source", source).absolute() if is_path else source
 
@@ -154,7 +155,7 @@ def checked_stream(stream: object) -> BatchStream:
 
 
 def input_names(stream: BatchStream) -> list[str]:
-    """An input whose name is not known has an empty one."""
+    """Gives the names of a stream's inputs. A name that is not known is empty."""
     return [each.name for each in stream._samples.inputs]
 
 
@@ -170,7 +171,7 @@ def suited_stream(given: Any, uint8_input: bool) -> BatchStream:
             "Build the set with the model's --preset or --scale, or open it with recipe=. "
             "If the model really takes uint8, pass uint8_input=True (not for TensorRT)."
         )
-        raise UsageError("the stream gives uint8 pixels, but a float input needs values", hint)
+        raise UsageError("the stream gives uint8 pixels, which are not normalised", hint)
     if np.dtype("float64") in dtypes:
         message = "the stream gives float64, which quantizers do not take"
         raise UsageError(message, "Save the tensors in the model's dtype.")

@@ -58,7 +58,7 @@ def open_samples(
 def _as_a_set(
     look: FirstLook, model: Model, options: Options
 ) -> tuple[Samples | None, list[Problem]]:
-    """Gives None for photos, with a warning if there were data files among them."""
+    """Opens data as a set, or gives None if it is photos, with a warning about any data files."""
     flags = options.for_photos_only + ["--extra"] * bool(options.extra)
     if not look.may_be_photos:
         if flags:
@@ -72,7 +72,7 @@ def _as_a_set(
     except (UnusableSet, UsageError) as cause:
         if look.format == "ppm":  # such files are saved for calibration, not by cameras
             raise
-        message = "has data files that are no set for this model, so its photos are used"
+        message = "is used as a source of photos, as it is not a usable set for this model"
         problem = warning("passed-over", str(look.path), message, f"As a set: {cause}")
         return None, [] if look.lacks_values else [problem]
 
@@ -112,7 +112,7 @@ def _validated(look: FirstLook, model: Model, options: Options) -> Samples:
 
 
 def _recipe_for(inventory: Inventory, fields: PartialRecipe, path: Path) -> Recipe | None:
-    """The recipe that the options give to a set, or None if it keeps its own."""
+    """Gives the recipe that the options apply to a set, or None if the set keeps its own."""
     if fields.get("scale") is None:
         if inventory.main.format == "raw" and not inventory.manifest:
             message = "holds raw files, which do not say how their values were made"

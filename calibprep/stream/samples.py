@@ -38,7 +38,7 @@ MEMORY_BUDGET, _BUDGET_BESIDE_A_MODEL = 512 * MIB, 64 * MIB
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Those of a set or a source that are served. To leave some out, filter their origins."""
+    """The samples of a set or a source. To leave some out, filter their origins."""
 
     origins: Sequence[Origin]
     fill: Callable[[int, Sample], None]  # writes the checked sample of a place into these arrays
@@ -62,7 +62,7 @@ class Samples:
 
     @property
     def fingerprint(self) -> str:
-        """Covers all that were opened. Caches record it, so it is the same in every release."""
+        """A checksum of all opened samples. Caches record it, so every release gives the same."""
         served = self.checksums[: self._in_batches(len(self.checksums))]
         shapes = {each.name: (self.batch_size, *each.shape) for each in self.inputs}
         dtypes = {each.name: each.dtype for each in self.inputs}
@@ -70,7 +70,7 @@ class Samples:
         return checksum(json.dumps(parts).encode())
 
     def arrays(self, origins: Sequence[Origin]) -> dict[str, Array]:
-        """A new C-contiguous array for each input, with a row for each of these samples."""
+        """Reads these samples into a new C-contiguous array for each input."""
         batch = {i.name: np.empty((len(origins), *i.shape), i.dtype) for i in self.inputs}
         for row, origin in enumerate(origins):
             self.fill(origin.place, {name: array[row, ...] for name, array in batch.items()})
@@ -80,11 +80,11 @@ class Samples:
         return self.origins[batch * self.batch_size : (batch + 1) * self.batch_size]
 
     def only(self: _Self, origins: Sequence[Origin]) -> _Self:
-        """These samples, as far as they fill batches."""
+        """Keeps only these samples, less any that do not fill a batch."""
         return replace(self, origins=origins[: self._in_batches(len(origins))])
 
     def drawn(self: _Self, count: int, options: Options) -> _Self:
-        """Up to `count` from all over a set, which may be sorted by class. Photos are shuffled."""
+        """Draws up to `count` samples from all over a set, which may be sorted by class."""
         content = self.manifest
         is_shuffled = not self.inventory or (
             content and content.images[0].source_hash and content.choice.get("select") != "first"
@@ -99,7 +99,7 @@ class Samples:
         return self.only(sorted(chosen, key=lambda origin: origin.place))
 
     def with_count(self: _Self, count: int | None, options: Options) -> _Self:
-        """So many samples, or for None all, less a remainder. Too few are an error."""
+        """Keeps `count` samples, or all for None, in whole batches. Too few are an error."""
         available, size = len(self.origins), self.batch_size
         wanted = available if count is None else count
         if not size <= self._in_batches(wanted) <= available:
@@ -116,7 +116,7 @@ class Samples:
 
 
 def photo_samples(source: Source, options: Options) -> Samples:
-    """Only decoding shows whether a file is usable, so all are decoded now.
+    """Makes samples of photos. All are decoded now, as only that shows which are usable.
 
     The fitted pixels are kept, at a quarter of the size of their tensors.
     """
@@ -127,7 +127,7 @@ def photo_samples(source: Source, options: Options) -> Samples:
     checksums: list[str] = []
 
     def store(origin: Origin, fitted: Fitted) -> tuple[dict[str, Callable[[], Array]], str]:
-        """Gives what fetches each array, and whatever else than the photo decides the sample."""
+        """Keeps a sample. Gives its fetchers, and what sets it apart from its photo's others."""
         if transform is None:
             return {spec.name: scratch.keep(fitted.shown)}, str(origin.region or "")
         sample = transform(fitted.shown, str(origin))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped, warning
+from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped
 from calibprep.problems.wording import where
 from calibprep.recipes.comparing import same_values
 from calibprep.recipes.description import as_flags
@@ -17,7 +17,6 @@ from calibprep.recipes.values import as_rgb, channels_last
 from calibprep.sampling.regions import Origin
 from calibprep.sets import manifest
 from calibprep.sets.inventory import DataFile, Inventory
-from calibprep.sets.manifest import Manifest
 from calibprep.sets.writing import sample_checksum
 from calibprep.stream.samples import Samples
 from calibprep.system.arrays import Array, Sample
@@ -33,7 +32,7 @@ _SIZE_CODES = ("oversized", "wrong-size")
 
 
 class SetReader:
-    """Making one raises the set's first error. Each sample is checked as it is read.
+    """Reads a set's samples and checks each. Opening it raises the set's first error.
 
     A recipe's array comes as it is stored, for `Recasting`. Any other comes as it was given,
     before a target changed its layout or its dtype. `forms` has the form of each.
@@ -53,7 +52,7 @@ class SetReader:
 
     @property
     def stored_recipe(self) -> Recipe | None:
-        """The one whose tensors the main input's arrays are, if the set shows it."""
+        """The recipe that gives the main input's stored arrays, if the set shows it."""
         inventory = self.inventory
         if inventory.manifest and inventory.recipe:
             return inventory.manifest.stored_recipe
@@ -64,7 +63,7 @@ class SetReader:
         return Recipe(width=width, height=height, channels=channels, layout=layout, dtype="uint8")
 
     def __iter__(self) -> Iterator[Sample]:
-        """Front to back, which suits compressed files too."""
+        """Reads the samples front to back, which suits compressed files too."""
         inputs = self.inventory.inputs
         columns = [(a for file in each.listed for a in file.images()) for each in inputs]
         for index, arrays in enumerate(zip(*columns, strict=True)):
@@ -76,7 +75,7 @@ class SetReader:
 
     @cached_property
     def origins(self) -> list[Origin]:
-        """Data made elsewhere has only its files' names to give."""
+        """Where each sample came from. For data made elsewhere, that is its file's name."""
         if content := self.inventory.manifest:
             return [Origin.of_entry(*each) for each in enumerate(content.images)]
         names = (where(*file.place(at)) for file, at in self._places[0])
@@ -116,11 +115,6 @@ class SetReader:
         return DataError(code, file.path, message, hint, file.place(place)[1])
 
 
-def skipped_of(content: Manifest | None) -> list[Problem]:
-    """The files that were left out when a set was built."""
-    return [warning(n.code, n.source, n.message) for n in content.skipped] if content else []
-
-
 def _raise_first_error(inventory: Inventory, path: StrPath, recipe: Recipe | None) -> None:
     unserved = {file.name for file in inventory.main.files if not file.is_listed}
     for problem in inventory.problems:
@@ -139,7 +133,7 @@ def _one_of_each_kind(problems: list[Problem]) -> list[Problem]:
 
 
 class Recasting:
-    """From one recipe's tensors to those of another with the same canvas. Nothing is resized."""
+    """Turns one recipe's tensors into those of another with the same canvas, without resizing."""
 
     def __init__(self, stored: Recipe, wanted: Recipe) -> None:
         self._stored, self._wanted = steps_of(stored), steps_of(wanted)
@@ -159,13 +153,13 @@ class Recasting:
         return wanted.tensor_of_canvas(as_rgb(pixels, stored.values.channels), placement, out)
 
     def _recovered(self, image: Array, placement: Placement | None) -> Array:
-        """The 8-bit pixels behind these values, if giving them the values again proves it."""
+        """Recovers the 8-bit pixels, and proves them right by normalising them again."""
         stored, values = self._stored, self._stored.values
         pixels: Array = values.levels(image).round().clip(0, 255).astype(np.uint8)
         again = stored.tensor_of_canvas(as_rgb(pixels, values.channels), placement)
         gap = np.abs(channels_last(again, stored.layout).astype(np.float32) - image)
         if not gap.max() <= 0.02 * (values.scale or 1) / min(values.std):
-            message = "holds values that no 8-bit pixels give, so its pixels cannot be recovered"
+            message = "has values that this recipe cannot make from pixels, so none are recovered"
             hint = "Check the recipe. If it was resized in floats, build the set from the photos."
             raise DataError("no-pixels", "", message, hint)
         return pixels
@@ -174,7 +168,7 @@ class Recasting:
 def stored_samples(
     inventory: Inventory, path: Path, given: Recipe | None, batch_size: int | None
 ) -> Samples:
-    """Serves a set. The recipe gives its values to pixels, or is the one that tensors must have."""
+    """Serves a set. The given recipe normalises pixels, and tensors must have its values."""
     content = inventory.manifest
     if content and given and not content.recipe:
         hint = "Leave the recipe out. `calibprep convert` gives values to uint8 pixels."
@@ -208,7 +202,7 @@ def stored_samples(
         recipe=recipe,
         batch_size=batch_size or _own_batch_size(inventory),
         name=path.resolve().name,
-        skipped=skipped_of(content),
+        skipped=[note.as_warning() for note in content.skipped] if content else [],
         problems=warnings + reader.warnings,
         files=[inventory.root / manifest.NAME, inventory.root / lists.NAME, *data_files],
         inventory=inventory,
@@ -216,7 +210,7 @@ def stored_samples(
 
 
 def departures_from(content: manifest.Manifest, recipe: Recipe, path: StrPath) -> list[Problem]:
-    """Pixels can be given other values. Nothing else can be changed afterwards."""
+    """Refuses a recipe that a set cannot be served with, and warns of lesser differences."""
     problems = departures(content, recipe, is_converted=True)
     for problem in problems:
         if problem.severity == "error":

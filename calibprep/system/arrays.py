@@ -51,15 +51,15 @@ class Input(NamedTuple):
         return self._replace(shape=tuple(self.shape[axis] for axis in _AXES[layout]), layout=layout)
 
     def arranged_as(self, other: "Input", array: Array) -> Array:
-        """An array of this form in the other's layout. It may be a view."""
+        """Transposes an array of this form to the other's layout. The result may be a view."""
         return array if self.layout == other.layout else array.transpose(_AXES[other.layout])
 
 
 def image_among(forms: Iterable[Input]) -> Input:
-    """Where neither a recipe, a model nor the user names the image's input, it is the largest."""
+    """Takes the largest image for the main input, where no recipe, model or user names one."""
     return max(forms, key=lambda form: (form.layout is not None, math.prod(form.shape)))
 
 
 def one_or_all(by_name: dict[str, Any]) -> Any:
-    """What users get: a dict only where there are several inputs."""
+    """Gives users a dict only where there are several inputs, and otherwise the one value."""
     return by_name if len(by_name) > 1 else next(iter(by_name.values()))

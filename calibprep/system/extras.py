@@ -15,7 +15,7 @@ PACKAGES = {
 
 
 def install_hint(extra: str) -> str:
-    return f"Run `pip install {PACKAGES[extra]}`: the extra calibprep[{extra}]."
+    return f"Run `pip install {PACKAGES[extra]}`, or install the extra calibprep[{extra}]."
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

@@ -59,7 +59,20 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
             return stream.read()
 
 
-class SharedFile(io.RawIOBase):
+@contextmanager
+def naming(file: StrPath) -> Iterator[None]:
+    """Puts the file's name into the errors of code that sees only its content."""
+    try:
+        yield
+    except DataError as cause:
+        raise DataError.of(cause.problem, file) from cause
+
+
+def open_part(descriptor: int, start: int, size: int) -> Opened:
+    return io.BufferedReader(_FilePart(descriptor, start, size)), size
+
+
+class _FilePart(io.RawIOBase):
     """A part of an open file, with its own position, which threads and forks do not disturb."""
 
     def __init__(self, descriptor: int, start: int, size: int) -> None:
@@ -132,7 +145,7 @@ def check_output(output: object, kind: str | None, inputs: Iterable[object] = ()
 
 @contextmanager
 def _replacing(path: StrPath) -> Iterator[Path]:
-    """A temporary name that becomes `path` if the block succeeds."""
+    """Gives a temporary name that becomes `path` if the block succeeds."""
     final = Path(os.path.realpath(path))
     temporary = final.parent / f".{final.name}.{os.urandom(4).hex()}.tmp"
     with writing(path):

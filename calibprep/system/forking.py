@@ -25,7 +25,7 @@ _JOBS_IN_HAND = 2  # so that a worker has its next job while the parent is busy
 def forked_results(
     jobs: Sequence[Callable[[], Result]], workers: int, ahead: int
 ) -> Iterator[Iterator[Result]]:
-    """In order, with at most `ahead` jobs started and not yet taken. Only for the main thread."""
+    """Gives results in order, with at most `ahead` jobs waiting. Call it on the main thread."""
     processes: dict[Connection, BaseProcess] = {}
     try:
         with _ctrl_c_put_off():
@@ -81,7 +81,7 @@ def _serve(jobs: Sequence[Callable[[], object]], pipe: Connection, parent: int) 
 
 @contextmanager
 def _ctrl_c_put_off() -> Iterator[None]:
-    """Around a fork, Python would drop the interruption, or raise it in the new process too."""
+    """Holds Ctrl-C back. Around a fork, Python would drop it, or raise it in the child too."""
     presses = []
     usual = signal.signal(signal.SIGINT, lambda *_: presses.append(1))
     try:

@@ -12,7 +12,7 @@ _IMPORTING = threading.Lock()  # two threads would put back each other's sys.std
 
 @cache
 def opencv() -> Any:
-    """The user's cv2, or None. One that does not import leaves no trace."""
+    """Gives the user's cv2, or None. A cv2 that does not import leaves no trace."""
     # A cv2 that was built for NumPy 1 prints a page of tracebacks under NumPy 2.
     with _IMPORTING, redirect_stderr(io.StringIO()):
         search_path = list(sys.path)

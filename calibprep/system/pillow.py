@@ -21,7 +21,7 @@ class _TrueForOtherThreads:
 
 
 def strictly(decode: Callable[[], Result]) -> Result:
-    """`decode` is called again if the setting is made while it runs, as a transform may do."""
+    """Decodes with the setting off, and again if a transform has set it in the meantime."""
     import PIL.ImageFile
 
     settings: Any = PIL.ImageFile
@@ -29,9 +29,8 @@ def strictly(decode: Callable[[], Result]) -> Result:
         with _lock:
             _decoding_threads.append(threading.get_ident())
             if settings.LOAD_TRUNCATED_IMAGES:
-                settings.LOAD_TRUNCATED_IMAGES = (
-                    _TrueForOtherThreads()
-                )  # a new one, for the others to notice
+                # A new one each time, so that the other decoding threads notice the change.
+                settings.LOAD_TRUNCATED_IMAGES = _TrueForOtherThreads()
             at_the_start = settings.LOAD_TRUNCATED_IMAGES
         try:
             result = decode()
@@ -40,7 +39,6 @@ def strictly(decode: Callable[[], Result]) -> Result:
         finally:
             with _lock:
                 _decoding_threads.remove(threading.get_ident())
-                if not _decoding_threads and isinstance(
-                    settings.LOAD_TRUNCATED_IMAGES, _TrueForOtherThreads
-                ):
+                is_stand_in = isinstance(settings.LOAD_TRUNCATED_IMAGES, _TrueForOtherThreads)
+                if is_stand_in and not _decoding_threads:
                     settings.LOAD_TRUNCATED_IMAGES = True

@@ -11,18 +11,18 @@ import unicodedata
 
 
 def shell_word(text: str) -> str:
-    """`text` as one harmless word of a suggested command."""
+    """Quotes text as one harmless word of a suggested command."""
     return _for_cmd(text) if sys.platform == "win32" else sh_word(text)
 
 
 def shell_path(path: str | os.PathLike[str]) -> str:
-    """A path as one harmless word, which no program takes for an option."""
+    """Quotes a path as one harmless word, which no program takes for an option."""
     text = os.fspath(path)
     return shell_word(os.path.join(os.curdir, text) if text.startswith("-") else text)
 
 
 def sh_word(text: str) -> str:
-    """For a command that is run on a Linux board, whichever system prints it."""
+    """Quotes text for a command that is run on a Linux board, whichever system prints it."""
     if text.isprintable():
         return shlex.quote(text)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(text)) + "'"

@@ -15,7 +15,7 @@ _GARBLED = re.compile(r"[^\x00-\x7f\xa0\u2000-\u206f]{3}")
 
 
 def decode_text(data: bytes, file: StrPath) -> str:
-    """UTF-8, -16 or -32, with or without a byte order mark, or Windows-1252."""
+    """Decodes UTF-8, -16 or -32, with or without a byte order mark, or Windows-1252."""
     is_wide = 0 in data[:200]
     with suppress(UnicodeDecodeError):  # the detector takes some short UTF-8 lists for UTF-16
         if not is_wide:
@@ -36,7 +36,7 @@ def read_text(path: StrPath, limit: int) -> str:
 
 
 def split_lines(text: str) -> list[str]:
-    """Unlike `str.splitlines`, leaves alone the other separators, which a name may hold."""
+    """Splits at CR and LF only. `str.splitlines` splits at characters that a name may hold."""
     return re.split(r"\r\n|\r|\n", text)
 
 

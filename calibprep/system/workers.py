@@ -27,7 +27,7 @@ _may_fork = False
 
 
 def allow_processes() -> None:
-    """For a process of our own. Inside another program, a fork is that program's decision."""
+    """Lets workers be forks. Inside another program, forking is that program's decision."""
     global _may_fork
     _may_fork = sys.platform == "linux"
 
@@ -116,7 +116,7 @@ class Budget:
         self._threads = ThreadPoolExecutor(workers, thread_name_prefix="calibprep-large")
 
     def run(self, size: int, work: Callable[[], Result]) -> Result:
-        """For the part of a job that takes the memory which it is holding.
+        """Runs the part of a job that takes the memory which the job is holding.
 
         Freed memory stays with its thread, so this reuses the few that the budget admits at once.
         """
@@ -151,7 +151,7 @@ def _submitted(pool: ThreadPoolExecutor, job: Callable[[], Result]) -> Future[Re
 
 
 def _awaited(futures: Iterator[Future[Result]], most: int) -> Iterator[Result]:
-    """Taking one of the `futures` starts its job."""
+    """Gives results in order, with `most` jobs started. Taking a future starts its job."""
     started = deque(islice(futures, most))
     while started:
         yield started.popleft().result()
@@ -178,7 +178,7 @@ def _unpacked(outcomes: Iterator[tuple[list[Result], Exception | None]]) -> Iter
 
 
 def _shared_condition() -> Any:
-    """One that forks share, or None."""
+    """Gives a condition that forks share, or None if the system has none."""
     from multiprocessing import get_context
 
     try:

@@ -11,7 +11,7 @@ MAX_DEPTH = 32
 
 class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        """With merge keys, which the base loader leaves alone."""
+        """Applies merge keys, which the base loader leaves alone."""
         mapping = super().construct_mapping(node, deep)
         merged = mapping.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
@@ -21,7 +21,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def parse_yaml(text: str, file: StrPath) -> dict[str, Any]:
-    """The file's top mapping, which is empty if it has none."""
+    """Gives the file's top mapping, which is empty if it has none."""
     text = text.replace(":\xa0", ": ")  # as in text that was copied from a web page
     try:
         depth = 0

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from calibprep.problems import DataError, Problem, StrPath, error, reading, warning
+from calibprep.problems import DataError, Problem, StrPath, error, warning
 from calibprep.problems.wording import counted, some
 from calibprep.system.files import open_regular
 
@@ -72,7 +72,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Cache:
-    """`problems` are those of the file's form."""
+    """A parsed cache, with the problems of the file's form."""
 
     header: str
     entries: list[Entry]
@@ -84,7 +84,7 @@ class Cache:
 
     @property
     def version_and_algorithm(self) -> tuple[str | None, str | None]:
-        """Files from before TensorRT 5.1 state neither."""
+        """What the header states. Files from before TensorRT 5.1 state neither."""
         match = _HEADER.fullmatch(self.header)
         return (match["version"], match["algorithm"]) if match else (None, None)
 
@@ -109,18 +109,8 @@ def is_cache(path: StrPath) -> bool:
     return bool(found and not re.search(_CONTROL, found[0]))
 
 
-def read_cache_bytes(path: StrPath) -> bytes:
-    with reading(path):
-        stream, size = open_regular(path)
-        with stream:
-            if size > MOST_BYTES:
-                message = f"is {size:,} bytes, expected at most {MOST_BYTES:,} for a cache"
-                raise DataError("too-large", path, message, "Check that it is the right file.")
-            return stream.read()
-
-
 def parse_cache(data: bytes, file: str) -> Cache:
-    """Raises DataError for what is no cache at all."""
+    """Parses a cache, and raises a DataError for a file that is no cache at all."""
     text = _as_text(data)
     header, *lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     if not _HEADER.fullmatch(header):
@@ -170,7 +160,7 @@ def _what_it_is(text: str) -> tuple[str, str]:
 
 
 def _editing_traces(data: bytes, text: str, file: str) -> list[Problem]:
-    """TensorRT never writes these, and what it makes of them is not known."""
+    """Finds traces of an editor. TensorRT never writes them, and may not read them."""
     hint = "Copy the original again, or save it as UTF-8 with LF line ends and no byte order mark."
     if _is_utf16(data):
         return [error("cache-encoding", file, "is UTF-16, expected plain ASCII or UTF-8", hint)]

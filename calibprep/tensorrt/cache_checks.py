@@ -24,10 +24,10 @@ from calibprep.recipes.fields import PartialRecipe, values_in
 from calibprep.recipes.values import in_channel_order
 from calibprep.runtimes import onnx_runtime
 from calibprep.sampling.resolving import RecipeRequest, asked_recipe, expected_fields
-from calibprep.system.files import checksum
+from calibprep.system.files import checksum, read_bytes
 from calibprep.system.workers import Progress
 from calibprep.targets.trtexec import major_version, version_number
-from calibprep.tensorrt.cache import ALGORITHM, REMAKE, Cache, parse_cache, read_cache_bytes
+from calibprep.tensorrt.cache import ALGORITHM, MOST_BYTES, REMAKE, Cache, parse_cache
 from calibprep.tensorrt.cache_record import Record, model_checksum, read_record
 from calibprep.tensorrt.calibrating import cache_ranges
 from calibprep.tensorrt.mixed_outputs import mixed_output_problems
@@ -72,7 +72,7 @@ def validate_cache(
     loaded = optional_model(model)
     graph = loaded.structure if loaded else None
     try:
-        content = read_cache_bytes(file)
+        content = read_bytes(file, MOST_BYTES)
         cache = parse_cache(content, file)
     except DataError as cause:
         return Validation([cause.problem])
@@ -102,7 +102,7 @@ def validate_cache(
 
 
 def _range_factors(ours: Mapping[str, float], theirs: Mapping[str, float]) -> list[float]:
-    """For each tensor that both have, the larger scale over the smaller."""
+    """Gives the larger scale over the smaller, for each tensor that both caches have."""
     pairs = [(scale, theirs[name]) for name, scale in ours.items() if name in theirs]
     return [max(pair) / min(pair) for pair in pairs if all(0 < s < math.inf for s in pair)]
 
@@ -217,7 +217,7 @@ def _data_problems(
 def _clipping_problems(
     cache: Cache, graph: Graph, observed: Observed, file: str
 ) -> Iterator[Problem]:
-    """One for each tensor, the worst first."""
+    """Warns of each tensor that the cache clips badly, the worst first."""
     found = []
     for name, scale in cache.scales.items():
         if name in observed.histograms and scale > 0:

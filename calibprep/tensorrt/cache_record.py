@@ -27,7 +27,7 @@ def record_path(cache: StrPath) -> Path:
 
 
 def model_checksum(model: StrPath) -> str:
-    """Of the model, with its external weights."""
+    """Gives the checksum of a model, with its external weights."""
     checksums = []
     for file in load_model(model).files:
         with reading(file):

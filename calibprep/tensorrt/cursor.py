@@ -148,7 +148,7 @@ def _seal_of(cache: Path) -> Path:
 
 
 def network_fingerprint(tensorrt: Any, network: Any) -> str:
-    """Changes with the layers, the names of their tensors and their weights."""
+    """Gives a checksum of the layers, the names of their tensors and their weights."""
     layers = (network.get_layer(index) for index in range(network.num_layers))
     described = [
         (layer.type.name, _tensor_names(layer), _weight_checksums(tensorrt, layer))

@@ -27,7 +27,7 @@ def by_name(batch: Any) -> dict[str, Any]:
 
 
 class NetworkInputs:
-    """Checked when it is made. It takes device memory only in `allocate`."""
+    """The inputs, checked against the network. They take device memory only in `allocate`."""
 
     def __init__(
         self, stream: BatchStream, input_name: str | None, extra: Extra, network: Any, profile: Any
@@ -48,11 +48,14 @@ class NetworkInputs:
         elif profile is not None:
             only_name = input_name or input_names(stream)[0]
             if not only_name:
-                raise UsageError("a profile's shapes go by name", "Give input_name or network too.")
+                raise UsageError(
+                    "the input's name is needed to find its shape in the profile",
+                    "Give input_name or network.",
+                )
             _check_profile(profile, {name or only_name: s for name, s in self._shapes.items()})
 
     def allocate(self) -> ExitStack:
-        """Closing the result frees the memory."""
+        """Takes the device memory. Closing the result frees it."""
         with ExitStack() as memory:
             for name, shape in self._shapes.items():
                 self._buffers[name] = DeviceBuffer(math.prod(shape) * self._dtypes[name].itemsize)
@@ -78,7 +81,7 @@ class NetworkInputs:
 
 
 def _check_dtype(name: str, dtype: "np.dtype[Any]") -> None:
-    """Only beside other inputs can whole numbers be right, as sizes or masks."""
+    """Refuses all but float32. Beside other inputs, whole numbers may be sizes or masks."""
     may_be_whole = name != UNNAMED
     if dtype != np.float32 and (dtype.kind == "f" or not may_be_whole):
         given = f"{dtype} for {name!r}" if name else dtype
@@ -87,7 +90,7 @@ def _check_dtype(name: str, dtype: "np.dtype[Any]") -> None:
 
 
 def _converted(name: str, array: Array, dtype: "np.dtype[Any]") -> Array:
-    """TensorRT 8 turns a model's int64 inputs into int32, and reads the bytes as such."""
+    """Casts to the network's dtype, as TensorRT 8 reads a model's int64 inputs as int32."""
     if array.dtype == dtype:
         return array
     with np.errstate(invalid="ignore"):
@@ -135,7 +138,7 @@ def _check_network(network: Any, profile: Any, shapes: dict[str, Shape], batch_s
 
 
 def _check_profile(profile: Any, shapes: dict[str, Shape]) -> None:
-    """Without the network, an input that the profile lacks may well be static."""
+    """Checks the shapes that a profile has. An input that it lacks may well be static."""
     usual = {name: _usual_shape(profile, name) for name in shapes}
     in_profile = [name for name in shapes if usual[name] is not None]
     for name in in_profile or shapes:
@@ -143,7 +146,7 @@ def _check_profile(profile: Any, shapes: dict[str, Shape]) -> None:
 
 
 def _usual_shape(profile: Any, name: str) -> Shape | None:
-    """Of a profile's MIN, OPT and MAX shapes, calibration uses only OPT."""
+    """Gives a profile's OPT shape, which is the one that calibration uses."""
     shapes = profile.get_shape(name) if profile is not None else []
     return tuple(shapes[1]) if len(shapes) == 3 else None
 

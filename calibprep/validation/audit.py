@@ -86,7 +86,7 @@ def _step(levels: Array, samples: int) -> float | None:
 
 
 def _in_other_layout(tensor: Array, layout: str) -> Array:
-    """The same bytes, as H x W x 3, if the layout is not the stated one."""
+    """Reads the same bytes as if they had the other layout, and gives them as H x W x 3."""
     height, width = channels_last(tensor, layout).shape[:2]
     if layout == "nchw":
         return tensor.reshape(height, width, 3)
@@ -103,7 +103,7 @@ def _roughness(image: Array, rows: int) -> float:
 
 
 def _is_scrambled(image: Array, other: Array) -> bool:
-    """The closer look, as a page with a few lines of text can be smoother in the other layout too.
+    """Confirms a scramble, as a page of text can be smoother in the other layout too.
 
     A scramble leaves a pixel's channels no more alike than two pixels are.
     """
@@ -115,7 +115,7 @@ def _is_scrambled(image: Array, other: Array) -> bool:
 
 
 def _unlikeness(one: Array, other: Array) -> float:
-    """0 if one follows from the other by a line, and 1 if they have nothing in common."""
+    """Gives 0 if one plane is a linear function of the other, and 1 if they are unrelated."""
     x, y = (plane.ravel() - plane.mean(dtype=np.float64) for plane in (one, other))
     x, y = x.astype(np.float64), y.astype(np.float64)
     return float(1 - abs(x @ y) / (np.sqrt((x @ x) * (y @ y)) or 1))
@@ -138,16 +138,12 @@ def _padding(image: Array) -> Array | None:
 def judge(
     measures: list[ImageFigures], values: Values | None, fill: tuple[int, int, int] | None
 ) -> list[Problem]:
-    """`values` and `fill` are what these images should have, where that is known."""
+    """Finds the faults in images' values. `values` and `fill` are the right ones, if known."""
     finite = [m for m in measures if m.is_finite]
     hint = "Make it again, or remove it."
-    problems = [
-        _error(
-            "not-finite", m, f"holds NaN or infinity: it has values from {m.range_in_words}", hint
-        )
-        for m in measures
-        if not m.is_finite
-    ]
+    found = "holds NaN or infinity: it has values from "
+    spoilt = [m for m in measures if not m.is_finite]
+    problems = [_error("not-finite", m, found + m.range_in_words, hint) for m in spoilt]
     if not finite:
         return problems
     with np.errstate(all="ignore"):
@@ -161,7 +157,7 @@ def judge(
 def judge_structure(
     measures: list[ImageFigures], layout: str, judged: list[Problem]
 ) -> list[Problem]:
-    """Faults that a recipe cannot make. `judged` is what is known of the images' values."""
+    """Finds scrambled images and noise. `judged` holds the known faults of their values."""
     wild = {(problem.file, problem.index) for problem in judged if problem.code in _SPOILING}
     measures = [m for m in measures if m.place not in wild]
     if sum(m.is_scrambled for m in measures) > len(measures) / 2:
@@ -171,10 +167,8 @@ def judge_structure(
     if sum(m.is_noise for m in measures) > len(measures) / 2:
         hint = "Calibrate on real photos. For raw files, check the size and the dtype."
         return [warning("noise", "", "most images look like random noise", hint)]
-    message, hint = (
-        "looks scrambled, as by a reshape from the other layout",
-        "See `calibprep report`.",
-    )
+    message = "looks scrambled, as by a reshape from the other layout"
+    hint = "Look at it with `calibprep report`."
     return [_warning("wrong-layout", m, message, hint) for m in measures if m.is_scrambled]
 
 
@@ -209,7 +203,7 @@ def _against_recipe(measures: list[ImageFigures], values: Values) -> list[Proble
             message = f"{found}, {_excess(m, values, ends)}{_likely_cause(m, values)}"
             problems.append(_error("out-of-range", m, message, _SCALE_HINT))
         elif spans_one_level or shares_the_mistake or proves_a_mistake:
-            message = f"{found}, only a sliver of the recipe's {allowed}{_likely_cause(m, values)}"
+            message = f"{found}, a small part of the recipe's {allowed}{_likely_cause(m, values)}"
             problems.append(_error("narrow-range", m, message, _SCALE_HINT))
         elif (is_set_narrow and is_continuous) or (
             shows_a_smaller_scale and not _has_over_8_bits(m)
@@ -309,7 +303,7 @@ def _blank_frames(measures: list[ImageFigures], values: Values | None) -> list[P
 def _wrong_padding(
     measures: list[ImageFigures], values: Values, fill: tuple[int, int, int]
 ) -> list[Problem]:
-    """By the commonest colour of the bars, since a photo may have a border of its own."""
+    """Compares the bars' commonest colour with the fill. One photo may have its own border."""
     bars = [m.padding for m in measures if m.padding is not None and not m.is_flat]
     colours = Counter(tuple(np.rint(values.levels(bar)).astype(int).tolist()) for bar in bars)
     if not colours:
@@ -330,7 +324,7 @@ def _wrong_padding(
 def _likely_cause(
     m: ImageFigures, values: Values, step_error: float = 0.1, *, narrows: bool = False
 ) -> str:
-    """Of the mistakes with the image's step, the one whose range holds it most tightly.
+    """Names the mistake that has the image's step, and whose range holds it most tightly.
 
     With `narrows`, only those count that would make a sound photo's range narrow.
     """
@@ -371,7 +365,7 @@ def _reach(values: Values) -> Array:
 
 
 def _mistakes(values: Values) -> Iterator[tuple[str, Array]]:
-    """Each with the values that black and white then get."""
+    """Gives each common mistake, with the values that it gives to black and white."""
     right = values.of(BLACK_AND_WHITE)
     once = "divided by 255, which this recipe is not"
     yield "not normalised", BLACK_AND_WHITE

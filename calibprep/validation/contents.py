@@ -73,7 +73,7 @@ def layout_in(file: DataFile, inventory: Inventory) -> str | None:
 
 
 def _holds_photos(inventory: Inventory, expected: Expected | None) -> bool:
-    """The audit knows what 8-bit photos look like, but not masks, depth or raw sensor values.
+    """Whether an input holds 8-bit photos. The audit knows no masks, depth or sensor values.
 
     `expected` is None for an input beside the main one.
     """

@@ -25,7 +25,7 @@ from calibprep.targets.table import Target
 
 
 def intended_recipe(inventory: Inventory, expected: Expected) -> Recipe:
-    """What the user says, completed from the manifest or the data."""
+    """Completes what the user says of the recipe from the manifest or the data."""
     base = fields_of(inventory.recipe) if inventory.recipe else _evident(inventory)
     stated = expected.fields
     if not (base | stated).get("scale") and stated.get("dtype") != "uint8":
@@ -58,7 +58,7 @@ def stored_values(inventory: Inventory, expected: Expected) -> Values | None:
 
 
 def stated_fill(inventory: Inventory, expected: Expected) -> tuple[int, int, int] | None:
-    """The padding to look for in the pixels. That of a set of ours is known without looking."""
+    """Gives the padding to look for in the pixels. A set of ours records its own."""
     if inventory.recipe or not expected.fields.keys() & {"fit", "fill", "pad_value"}:
         return None
     recipe = intended_recipe(inventory, expected)
@@ -88,14 +88,14 @@ def fitness_problems(inventory: Inventory, expected: Expected) -> list[Problem]:
     ):
         make = error if target and not content else warning
         message = f"the values are {inventory.form.dtype}, but models take {', '.join(DTYPES)}"
-        problems.append(make("wrong-dtype", "", message, "Cast them with astype."))
+        problems.append(make("wrong-dtype", "", message, "Cast the arrays with astype."))
     if expected.model:
         problems += _model_problems(inventory, expected.model, expected.input_name)
     return problems + _batch_problems(inventory, target, expected.batch_size)
 
 
 def _form_problems(inventory: Inventory, target: Target, stated: PartialRecipe) -> list[Problem]:
-    """For a set of ours that has no recipe to compare. A tool may want its own form."""
+    """Compares a set of ours that has no recipe with the options that the user gave."""
     faults = []
     if "channels" in stated and channel_count(stated["channels"]) != inventory.form.channels:
         faults.append(("wrong-shape", stated["channels"]))
@@ -134,7 +134,7 @@ def _batch_problems(
         message = f"{target.about} runs each file as a batch, of {max(sizes)} and not {batch_size}"
         problems.append(error("wrong-shape", "", message, "Build it at the model's batch size."))
     if 0 < count < batch_size:
-        message = f"{counted(count, 'image')} are too few for a batch of {batch_size}"
+        message = f"the set has {counted(count, 'image')}, too few for a batch of {batch_size}"
         problems.append(error("too-few", "", message, "Add images."))
     elif count % batch_size:
         message = f"{counted(count, 'image')} do not divide into batches of {batch_size}"
@@ -144,7 +144,7 @@ def _batch_problems(
 
 
 def departures(content: Manifest, recipe: Recipe, is_converted: bool) -> list[Problem]:
-    """Where a set of ours differs from a recipe.
+    """Finds where a set of ours differs from a recipe.
 
     `is_converted` is for a reader that gives it the recipe's layout, and pixels its values.
     """
@@ -208,7 +208,7 @@ def _broken_file_rules(inventory: Inventory, target: Target) -> Iterator[tuple[s
 
 
 def _broken_value_rules(inventory: Inventory, target: Target) -> Iterator[tuple[str, str]]:
-    """For a set of ours. In others, the headers and the audit show these."""
+    """Checks a set of ours against a target. In other sets, the headers and the audit do."""
     if inventory.manifest is None:
         return
     content = inventory.manifest
@@ -240,10 +240,8 @@ def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
     if not target.lines or (inventory.manifest and path and not path.exists()):
         return []
     if path is None:
-        message, hint = (
-            f"is missing, and {target.about} needs it",
-            "If it has another name, give that file.",
-        )
+        message = f"is missing, and {target.about} needs it"
+        hint = "If the list has another name, give that file."
         return [error("missing-list", lists.NAME, message, hint)]
     try:
         return lists.list_problems(target, read_bytes(path, MAX_LIST_BYTES), path.name)

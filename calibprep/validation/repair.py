@@ -14,7 +14,6 @@ from calibprep.problems import Problem
 from calibprep.recipes.description import as_flags
 from calibprep.sampling.options import as_arguments
 from calibprep.sets import manifest
-from calibprep.sets.foreign import OUTPUTS_HINT
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.listing import files_in
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
@@ -25,11 +24,9 @@ from calibprep.validation.fitness import intended_recipe
 _LIST_CODES = ("list-", "missing-list")
 
 
-def repair_command(inventory: Inventory, expected: Expected, problems: list[Problem]) -> str | None:
-    """Where the original data is needed, the user has to put it in the place of SOURCE."""
+def repair_command(inventory: Inventory, expected: Expected, problems: list[Problem]) -> str:
+    """Gives the repair. Where it needs the original data, the user puts that in for SOURCE."""
     content = inventory.manifest
-    if any(problem.hint == OUTPUTS_HINT for problem in problems):
-        return None
     is_the_list = all(p.code.startswith(_LIST_CODES) for p in problems if p.severity == "error")
     if content and is_the_list and expected.target in (None, content.tool):
         return f"calibprep relist {shell_path(inventory.root)}"
@@ -96,7 +93,7 @@ def _preprocessing_flags(
 
 
 def blind_rebuild(path: Path) -> str:
-    """For a set whose manifest no longer says how it was made."""
+    """Gives the repair for a set whose manifest no longer says how it was made."""
     folder = path if path.is_dir() else path.parent
     return f"calibprep build SOURCE -o {shell_path(_free_name(folder))} --preset NAME"
 
@@ -131,7 +128,7 @@ def _choice_flags(inventory: Inventory, content: manifest.Manifest) -> Iterator[
 
 
 def _pictures_in(inventory: Inventory) -> str:
-    """The folder, or the list if that chooses. Of a folder converted in place, the originals."""
+    """Gives the source of a repair: the folder, its list, or the originals in it."""
     names = files_in(inventory.root)
     counts = Counter(name.rpartition(".")[2] for name in names if suffix_of(name) in IMAGE_SUFFIXES)
     is_partial = not counts or not all(file.is_listed for file in inventory.main.files)

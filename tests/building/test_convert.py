@@ -297,3 +297,10 @@ def test_counts_by_source_do_not_outlive_dropped_samples():
     cp.convert("set", "fewer", batch_size=2)
     assert manifest_of("whole")["sources"] == {"a": 2, "b": 1}
     assert not manifest_of("fewer").get("sources")
+
+
+def test_a_scale_for_an_iterable_is_never_passed_over():
+    with pytest.raises(cp.CalibprepError, match="--size"):
+        cp.convert(iter(PIXELS), "out", scale=1 / 255)
+    cp.convert(iter(PIXELS), "out", scale=1 / 255, size="40x32", layout="nhwc")
+    assert np.allclose(cp.BatchStream("out")[0][0], PIXELS[0] / 255)

@@ -26,7 +26,7 @@ _MATCH = "`calibprep match MODEL PHOTOS -o recipe.json` finds the values that su
 
 
 def read_config(path: StrPath) -> tuple[PartialRecipe, list[Problem]]:
-    """The fields, and warnings about what the file leaves open."""
+    """Reads a file's recipe fields, with warnings about what the file leaves open."""
     if os.path.isdir(path):
         path = _config_in(Path(path))
     if not os.path.isfile(path):
@@ -136,5 +136,5 @@ def _refuse_unread(text: str) -> None:
 
 
 def _has_key(text: str, key: str) -> bool:
-    """As YAML, JSON, Python and protobuf's text all write it."""
+    """Whether a text has a key, as YAML, JSON, Python and protobuf's text write it."""
     return re.search(rf"""(?m)(^|[{{,])[ \t]*["']?({key})["']?[ \t]*[:={{]""", text) is not None

@@ -51,7 +51,7 @@ def is_key_file(text: str) -> bool:
 
 
 def has_group(text: str) -> bool:
-    """The one that every config of nvinfer or nvdspreprocess has, as a key file or as YAML."""
+    """Whether a text has the property group of nvinfer and nvdspreprocess configs."""
     return re.search(r"(?m)^[ \t]*(\[property\]|property:)", text) is not None
 
 

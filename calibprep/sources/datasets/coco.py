@@ -19,6 +19,7 @@ from calibprep.sources.datasets.coco_file import (
     Annotation,
     CocoImage,
     Dataset,
+    Detail,
     Id,
     PlacedAnnotation,
     WholeAnnotation,
@@ -59,16 +60,12 @@ _MOST_FRACTION = 1.1  # a box may reach a little outside the image
 def open_coco(
     tree: Tree, given: Path | dict[str, Any], images: Source | None, narrowing: Narrowing
 ) -> Source:
-    """`given` is a file or a `COCO` object's data. `images` is the root, if the user gave one."""
+    """Opens a COCO file or a `COCO` object's data. `images` is the root, if the user gave one."""
     file = given if isinstance(given, Path) else None
     label = file or "the COCO object"
-    detail = (
-        WholeAnnotation
-        if narrowing.wants_truth
-        else PlacedAnnotation
-        if narrowing.needs_boxes
-        else Annotation
-    )
+    detail: Detail = PlacedAnnotation if narrowing.needs_boxes else Annotation
+    if narrowing.wants_truth:
+        detail = WholeAnnotation
     dataset = read_dataset(tree, file, detail) if file else from_objects(given, label, detail)
     is_licensed = _license_filter(dataset.images, narrowing.licenses)
     declared = [_declared_path(image) for image in dataset.images]
@@ -219,7 +216,7 @@ def _license_filter(
 
 
 def _other_split(file: Path, found: dict[str, list[str]]) -> list[Problem]:
-    """Some data sets keep all their images in train/. In others, the splits repeat file names."""
+    """Warns if the images were found in another split's folder, where names may repeat."""
     own = split_kind(split_of_annotations(file))
     for path, names in found.items():
         for folder in names[0].split("/")[:-1] if own and len(names) == 1 else ():
@@ -319,7 +316,7 @@ class _Annotations:
         return self._class_names.get(id, str(id))
 
     def _check_pixels(self) -> None:
-        """Fractions are not scaled, as nothing says whether they start at a corner or a centre."""
+        """Refuses boxes in fractions, which may start at a corner or at the centre."""
         has_fractions = False
         for shape in filter(_is_placed, self._all_shapes()):
             numbers = _stated_numbers(shape)
@@ -341,7 +338,7 @@ def _is_crowd(shape: PlacedAnnotation) -> bool:
 
 
 def _number(value: Any) -> float:
-    """0 for what is no finite number."""
+    """Parses a finite number, and gives 0 for anything else."""
     with suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(number := float(value)):
             return number
@@ -349,7 +346,7 @@ def _number(value: Any) -> float:
 
 
 def _stated_numbers(shape: PlacedAnnotation) -> list[float]:
-    """Those of its box, or else of its first polygon."""
+    """Gives the numbers of an annotation's box, or else of its first polygon."""
     numbers = shape.bbox or (shape.segmentation and msgspec.json.decode(shape.segmentation))
     if isinstance(shape.bbox, dict):  # such as Azure's topX, topY, bottomX and bottomY
         numbers = list(shape.bbox.values())
@@ -359,7 +356,7 @@ def _stated_numbers(shape: PlacedAnnotation) -> list[float]:
 
 
 def _check_form(shape: PlacedAnnotation, image: str) -> None:
-    """Rotated boxes differ in their units and pivots, and Detectron2 has modes with two corners."""
+    """Refuses rotated boxes, whose units and pivots differ, and Detectron2's other modes."""
     if isinstance(shape.bbox, tuple) and len(shape.bbox) > 4:
         found = f"of {len(shape.bbox)} numbers"
     elif shape.bbox_mode not in (None, _DETECTRON_XYWH):
@@ -386,7 +383,7 @@ def _rotated_corners(bounds: _Bounds, shape: PlacedAnnotation) -> list[float] | 
 
 
 def _bounds(shape: PlacedAnnotation, frame: _Frame) -> tuple[_Bounds, _Frame]:
-    """What cannot be understood is an empty box, which is counted as skipped."""
+    """Gives an annotation's box. A malformed one is empty, and so is counted as skipped."""
     try:
         numbers: Any = shape.bbox
         if numbers and not isinstance(numbers, tuple):
@@ -433,7 +430,7 @@ def _parsed_mask(shape: PlacedAnnotation) -> Any:
 
 
 def _outline(shape: PlacedAnnotation) -> Any:
-    """Its mask, or else the corners of a rotated box. A malformed mask counts as none."""
+    """Gives an annotation's mask, or else its rotated box's corners. A malformed mask is none."""
     with suppress(*_MALFORMED):
         if outline := _parsed_mask(shape):
             return outline

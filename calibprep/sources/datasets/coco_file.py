@@ -61,7 +61,7 @@ class PlacedAnnotation(msgspec.Struct, gc=False):
 
 
 class WholeAnnotation(PlacedAnnotation, gc=False):
-    """For scoring a model. Its mask is kept too, and is parsed when its image is asked for."""
+    """An annotation for scoring a model. Its mask is parsed when its image is asked for."""
 
     keypoints: msgspec.Raw = _ABSENT
 
@@ -96,7 +96,7 @@ def read_dataset(tree: Tree, path: Path, detail: Detail) -> Dataset[Any]:
 
 
 def from_objects(dataset: Any, file: StrPath, detail: Detail) -> Dataset[Any]:
-    """From parsed JSON, or a `COCO` object's data, in which ids are often NumPy's."""
+    """Reads parsed JSON, or a `COCO` object's data, in which ids are often NumPy's."""
 
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else str(value)
@@ -194,27 +194,15 @@ def read_labels(
     name_of = class_names(dataset)
     label_of = {category: name_of.get(id, str(id)) for category, id in plain_ids.items()}
     uses = Counter(plain_id(image.id) for image in dataset.images if image.id is not None)
+    repeated_images = [id for id, count in uses.items() if count > 1]
+    repeated_categories = [id for id, count in listed.items() if count > 1]
+    unknown_images = categories_of.keys() - uses.keys()
+    unknown_categories = used - name_of.keys() if listed else ()
     faults = [
-        (
-            "duplicate-id",
-            "these image ids are used twice",
-            [id for id, count in uses.items() if count > 1],
-        ),
-        (
-            "duplicate-id",
-            "these category ids are used twice",
-            [id for id, count in listed.items() if count > 1],
-        ),
-        (
-            "dangling-id",
-            "annotations name image ids that no image has",
-            categories_of.keys() - uses.keys(),
-        ),
-        (
-            "dangling-id",
-            "annotations name category ids that the file does not list",
-            used - name_of.keys() if listed else (),
-        ),
+        ("duplicate-id", "these image ids are used twice", repeated_images),
+        ("duplicate-id", "these category ids are used twice", repeated_categories),
+        ("dangling-id", "annotations name image ids that no image has", unknown_images),
+        ("dangling-id", "annotations name category ids that are not listed", unknown_categories),
     ]
     hint = "Every image is still used, but some may get the wrong classes or boxes."
     notes = [

@@ -88,7 +88,7 @@ def _unread_labels(photos: Source, listing: Listing) -> list[Problem]:
 def with_labels(
     source: Source, tree: Tree, root: Path, narrowing: Narrowing, every_name: list[str]
 ) -> Source:
-    """Classes from the folders' names; boxes, or classes that no folder gives, from label files."""
+    """Adds classes from the folders' names, and boxes or missing classes from label files."""
     if not narrowing.wants_truth and not narrowing.needs_classes:
         return source
     from calibprep.sources.datasets.yolo import LabelFiles
@@ -123,7 +123,7 @@ def _no_images(
 def _one_voc_split(
     source: Source, tree: Tree, root: Path, listing: Listing, wanted: str | None
 ) -> Source | None:
-    """By a list of stems such as ImageSets/Main/val.txt. None if there is no such list."""
+    """Keeps the split that a list such as ImageSets/Main/val.txt names. None if there is none."""
     lists: dict[str, dict[str, str]] = defaultdict(dict)  # by split, and by data set
     notes = listing.files["notes"]
     found = [

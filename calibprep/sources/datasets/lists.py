@@ -46,7 +46,7 @@ _MOST_HEADER_ROWS = 20
 
 
 def read_list(path: Path, tree: Tree = DISK) -> list[str]:
-    """The lines that name something."""
+    """Reads the lines of a list that are not empty."""
     text = text_in(tree, path, MAX_LIST_BYTES)
     if "\0" in text:
         hint = "Give a folder, an archive, a video, a COCO file, a data.yaml or a text list."
@@ -128,13 +128,13 @@ def _count_found(lines: list[ListedPath]) -> int:
 
 
 def _from_image_column(line: str) -> str:
-    """For a table whose first column is something else, such as a row's number."""
+    """Finds the path in a row whose first column is something else, such as its number."""
     found = IMAGE_SUFFIX.search(line)
     return re.split(r"[,;\t|]|^\d+ ", line[: found.end()])[-1].strip() if found else line
 
 
 def _is_remark(text: str) -> bool:
-    """A comment, or a spreadsheet's empty row."""
+    """Whether a line is a comment, or a spreadsheet's empty row."""
     return text.startswith("#") or not SEPARATOR.sub("", text).strip('"')
 
 
@@ -160,7 +160,7 @@ class _Row(NamedTuple):
 
 
 def _truth_in(rows: list[_Row]) -> Truth | None:
-    """Labels stay text. Raises if something follows the paths that cannot serve as labels."""
+    """Reads a list's labels as text. It raises if what follows the paths is no label."""
     header = _header(rows)
     label_in = _label_reader(rows, *header) if header else _behind_path
     stated: dict[str, set[str]] = defaultdict(set)
@@ -260,6 +260,6 @@ def _cells(text: str, delimiter: str) -> list[str]:
 
 
 def _is_no_label(text: str) -> bool:
-    """A mask's path, or boxes as numbers or JSON."""
+    """Whether a cell holds a mask's path, or boxes as numbers or JSON."""
     is_path = suffix_of(text) in {*IMAGE_SUFFIXES, "txt", "xml", "json", "npy"}
     return is_path or text.startswith(("[", "{")) or _BOX_NUMBERS.fullmatch(text) is not None

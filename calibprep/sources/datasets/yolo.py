@@ -262,7 +262,7 @@ class LabelFiles:
         return replace(source, truth=Truth("yolo", classes, objects=objects)).noting(*unsaid)
 
     def numbered_classes(self, names: Sequence[str]) -> dict[str, str]:
-        """For labels that come without names."""
+        """Names classes by their numbers, for labels that come without names."""
         ids = {id for name in names for id in self._ids(name) if id.isdecimal()}
         return {id: id for id in sorted(ids, key=lambda id: (len(id), id))}
 

@@ -20,18 +20,18 @@ _MASKS = re.compile(
 
 
 def is_image_folder(name: str) -> bool:
-    """Such as images, JPEGImages or train_imgs."""
+    """Whether a folder is named like images, JPEGImages or train_imgs."""
     return any(map(_IMAGES.fullmatch, (name, name.rpartition("_")[2])))
 
 
 def split_kind(name: str) -> str | None:
-    """train, val or test, for a name such as val2017 or validation."""
+    """Gives train, val or test for a name such as val2017 or validation."""
     found = _SPLIT.fullmatch(name)
     return found[1].lower() if found else None
 
 
 def choose_split(splits: Collection[str], wanted: str | None) -> tuple[str, list[Problem]]:
-    """The split asked for; otherwise validation, with a word about it."""
+    """Chooses the split that is asked for, or else validation, with a warning that says so."""
     ordered = sorted(splits)
     if wanted is not None:
         alike = [name for name in ordered if split_kind(name) == (split_kind(wanted) or wanted)]
@@ -69,7 +69,7 @@ def is_only_for_masks(name: str) -> bool:
 
 
 def _masks_among(beside: set[str]) -> set[str]:
-    """masks beside images or the splits, and train_masks beside train or train_images."""
+    """Finds the mask folders among siblings: masks beside images, train_masks beside train."""
     masks = set(filter(_is_for_splits, beside))
     others = beside - masks
     has_images = any(map(_IMAGES.fullmatch, others))
@@ -152,12 +152,12 @@ def _children(folders: dict[str, list[str]]) -> dict[tuple[str, ...], set[str]]:
 
 
 def _are_splits(names: set[str]) -> bool:
-    """Beside `bus` and `car`, `train` is a class."""
+    """Whether sibling folders are splits. Beside `bus` and `car`, `train` is a class."""
     others = [name for name in names if not _is_for_splits(name)]
     return bool(others) and all(map(split_kind, others))
 
 
 def _is_for_splits(name: str) -> bool:
-    """Such as masks or val_labels, but not with_mask."""
+    """Whether a folder is named like masks or val_labels, but not like with_mask."""
     found = _MASKS.fullmatch(name)
     return found is not None and (not found["prefix"] or split_kind(found["prefix"]) is not None)

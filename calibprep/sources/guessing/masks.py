@@ -27,7 +27,7 @@ from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import is_image_folder, is_only_for_masks, mask_folders
 from calibprep.sources.source import Source, Truth
 from calibprep.system.arrays import Array
-from calibprep.system.files import MIB, Opened
+from calibprep.system.files import MIB, Opened, naming
 from calibprep.system.shell import shell_word
 
 _LABELS = (
@@ -77,7 +77,7 @@ def only_photos(source: Source, root: Path) -> tuple[Source, set[str]]:
 
 
 def without_mask_folders(source: Source) -> Source:
-    """For a folder that a data set calls its images, in which only the layout can say otherwise."""
+    """Leaves out only whole mask folders, in a folder that a data set calls its images."""
     folders = mask_folders(source.names)
     return _noting_masks(_without(source, set(chain(*folders.values()))), folders)
 
@@ -93,14 +93,10 @@ def with_mask_truth(source: Source, files: Source, masks: set[str], photos: list
     def mask(name: str) -> Array | None:
         if name not in mask_of:
             return None
-        with reading(mask_of[name]):
+        with naming(mask_of[name]), reading(mask_of[name]):
             stream, size = files.open(mask_of[name])
             with stream:
-                data = stream.read(min(size, MAX_FILE_BYTES))
-        try:
-            return read_index_mask(data)
-        except DataError as cause:
-            raise DataError.of(cause.problem, mask_of[name]) from cause
+                return read_index_mask(stream.read(min(size, MAX_FILE_BYTES)))
 
     def prefetch(names: Sequence[str]) -> None:
         _fetch(source, [*names, *(mask_of[name] for name in names if name in mask_of)])
@@ -165,7 +161,7 @@ def _borne_out(folders: dict[str, list[str]], source: Source) -> dict[str, list[
 
 
 class _MaskProof:
-    """Of one file at a time. `paired` are those whose name and stem are proof already."""
+    """Proves files to be masks, one at a time. The `paired` ones have the name and the stem."""
 
     def __init__(self, source: Source, pattern_of: dict[str, str]) -> None:
         self._source, self._pattern_of = source, pattern_of
@@ -270,7 +266,7 @@ def _if_only_masks(source: Source, root: Path) -> list[Problem]:
 
 
 def _repeating(source: Source, names: list[str]) -> list[str]:
-    """Plain or marked files that repeat a photo's stem, in another folder or with an ending."""
+    """Finds plain or marked files that repeat a photo's stem, elsewhere or with an ending."""
     first = sorted(heapq.nsmallest(_MOST_OPENED, names, key=lambda name: name.rpartition("/")[2]))
     starts = {n: tuple(splitext(basename(n))[0] + each for each in _SEPARATORS) for n in first}
     families: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
@@ -298,7 +294,7 @@ def _repeating(source: Source, names: list[str]) -> list[str]:
 
 
 def _pattern_apart(name: str, other: str) -> str:
-    """A folder that only the first lies in, or else its ending."""
+    """Gives a pattern that matches only the first name: its own folder, or else its ending."""
     if own := [part for part in name.split("/")[:-1] if part not in other.split("/")]:
         return glob.escape(own[-1])
     ending = basename(name).removeprefix(splitext(basename(other))[0])
@@ -348,7 +344,7 @@ class _Appearance(NamedTuple):
 
 
 def look_at(source: Source, name: str) -> _Appearance | None:
-    """None for a file that cannot be decoded. That is reported if the file is chosen."""
+    """Measures how a picture looks. A damaged file gives None, and is reported if it is chosen."""
     from PIL import Image
 
     try:
@@ -372,7 +368,7 @@ def look_at(source: Source, name: str) -> _Appearance | None:
 
 
 def _is_marked_copy(look: _Appearance, photo: _Appearance) -> bool:
-    """The same detail nearly everywhere, but no mere duplicate: it is drawn on, or tinted."""
+    """Whether a picture is a copy of the photo that has been drawn on or tinted."""
     slopes, others = (np.diff(each.thumbnail.sum(axis=2)) for each in (look, photo))
     has_detail = np.abs(others) > 6
     if has_detail.mean() < 0.25 or np.abs(look.thumbnail - photo.thumbnail).max() < 40:
@@ -381,7 +377,7 @@ def _is_marked_copy(look: _Appearance, photo: _Appearance) -> bool:
 
 
 def _is_label_map(rows: Array) -> bool:
-    """Flat areas of a few colours. A photo's background may be flat, but its subject is not."""
+    """Whether a picture is flat areas of a few colours, which no photo's subject is."""
     colours = _packed(rows)
     values, counts = np.unique(colours, return_counts=True)
     is_flat = np.diff(colours, append=colours[:, -1:]) == 0
@@ -398,6 +394,6 @@ def _is_nearly_flat(rows: Array) -> bool:
 
 
 def _packed(pixels: Array) -> Array:
-    """One number for each colour."""
+    """Packs each colour into one number."""
     colours: Array = pixels @ [1 << 16, 1 << 8, 1]
     return colours

@@ -222,7 +222,7 @@ class ListFinder:
         return []
 
     def _image_suffixes(self, folder: str) -> list[str]:
-        """Those in use there, as they are spelt. A set's PPM files go first, and PNG masks late."""
+        """Gives a folder's suffixes as they are spelt, with PPM first and PNG, for masks, late."""
         names = (n for base in self.bases for n in self._tree.entries(os.path.join(base, folder)))
         used = {name[name.rfind(".") :] for name in names if suffix_of(name) in IMAGE_SUFFIXES}
         return sorted(used, key=lambda it: (it != ".ppm", not it.lower().startswith(".jp"), it))
@@ -263,7 +263,7 @@ def _spellings(line: str, bases: list[str], suffixes: Sequence[str], tree: Tree)
 
 
 def has_its_folder(line: str, bases: list[str], tree: Tree = DISK) -> bool:
-    """If so, a file of that name elsewhere is another file."""
+    """Whether a line's folder exists. If so, a file of that name elsewhere is another file."""
     return any(tree.is_folder(os.path.join(base, _folder_of(line))) for base in bases)
 
 

@@ -82,7 +82,7 @@ def _preference(file: Path) -> tuple[bool, bool, str]:
 
 
 def _json_files_and_splits(tree: Tree, folder: Path, split: str | None) -> list[Path]:
-    """Among many JSON files, only those whose name suggests a whole data set."""
+    """Lists a folder's JSON files. Of many, only those named like a whole data set count."""
     likely, others = list[str](), list[str]()
     for name in tree.entries(folder):
         if name[-5:].lower() == ".json":

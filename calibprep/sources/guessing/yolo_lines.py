@@ -68,7 +68,7 @@ def _points(numbers: list[float], point_size: int) -> Array:
 
 
 def _lacks_points(numbers: list[float]) -> bool:
-    """No polygon is like this. A missing point is 0 or -1, which some divide by the width."""
+    """Whether a line has missing points, as no polygon has. They are 0 or -1, perhaps scaled."""
     points = numbers[4:]
     return -1 in points or (len(points) >= 4 and max(points) <= 0)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from calibprep.problems import DataError, WriteError
 from calibprep.system.arrays import Array
-from calibprep.system.files import MIB, Opened, SharedFile
+from calibprep.system.files import MIB, Opened, open_part
 
 
 class Scratch:
@@ -54,7 +54,7 @@ class Scratch:
         return start, self._file.tell() - start
 
     def open(self, start: int, size: int) -> Opened:
-        return io.BufferedReader(SharedFile(self._file.fileno(), start, size)), size
+        return open_part(self._file.fileno(), start, size)
 
 
 class Spool:
@@ -79,7 +79,7 @@ class Spool:
                 self._places.setdefault(name, None)
 
     def open(self, name: str) -> Opened:
-        """Takes no lock and writes nothing, so that forked processes can call it."""
+        """Opens a file without a lock and without writing, so that forked processes can call it."""
         if place := self._places.get(name):
             return self._scratch.open(*place)
         if name not in self._places:
