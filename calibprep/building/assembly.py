@@ -10,7 +10,7 @@ import numpy as np
 
 from calibprep.formats import FORMATS
 from calibprep.problems import DataError, Problem, StrPath, checked_path, warning, writing
-from calibprep.recipes.doubts import doubts
+from calibprep.recipes.presets import doubts
 from calibprep.recipes.recipe import Recipe, values_of
 from calibprep.recipes.values import channels_last
 from calibprep.sampling.frames import Likeness, grid_of
@@ -19,7 +19,7 @@ from calibprep.sampling.regions import Origin
 from calibprep.sets import manifest
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.publishing import check_space
-from calibprep.sets.writing import Writer, Written, file_shape
+from calibprep.sets.writing import SampleChecksums, SetWriter, file_shape
 from calibprep.system.arrays import Array, Sample, Shape
 from calibprep.system.workers import Workers
 from calibprep.targets import lists, rules
@@ -57,7 +57,7 @@ class BuildResult:
 class StoredSample(NamedTuple):
     """The small record of a sample that has been written into a slot."""
 
-    written: Written
+    written: SampleChecksums
     grid: Array | None
     value_range: tuple[float, float]
 
@@ -100,7 +100,7 @@ class Assembly:
         self._staging, self._archive = staging, archive_for(self._tool, columns)
         needed = sum(c.stored.nbytes // (4 if FORMATS[c.format].encode else 1) for c in columns)
         check_space(staging, self.folder, count * needed * (2 if self._archive else 1))
-        self._writer = Writer(staging, self.folder, self._tool, columns, self.per_file)
+        self._writer = SetWriter(staging, self.folder, self._tool, columns, self.per_file)
         self.is_started = True
 
     def put(
@@ -143,7 +143,7 @@ class Assembly:
             target=self._target,
             batch_size=self._batch_size,
             recipe=self.recipe,
-            stored=manifest.Stored.of(stored) if stored else None,
+            stored=manifest.StoredForm.of(stored) if stored else None,
             files=files,
             images=entries,
             skipped=[manifest.Note.of(problem) for problem in skipped],

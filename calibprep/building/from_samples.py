@@ -15,15 +15,7 @@ import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult
 from calibprep.formats import axes
-from calibprep.problems import (
-    DataError,
-    Problem,
-    StrPath,
-    UsageError,
-    boolean,
-    one_of,
-    warning,
-)
+from calibprep.problems import DataError, Problem, StrPath, UsageError, boolean, one_of, warning
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.recipes.fields import PartialRecipe
 from calibprep.recipes.recipe import Recipe, completed, plain_pixels, values_of
@@ -32,11 +24,7 @@ from calibprep.sampling.options import MAX_COUNT, Options, check_known
 from calibprep.sampling.picking import remainder_warning
 from calibprep.sampling.preprocessing import SampleSpec
 from calibprep.sampling.regions import Origin
-from calibprep.sampling.resolving import (
-    RECIPE_OPTIONS,
-    check_layout,
-    expected_fields,
-)
+from calibprep.sampling.resolving import RECIPE_OPTIONS, check_layout, expected_fields
 from calibprep.sets import manifest
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.opening import take_inventory
@@ -61,7 +49,7 @@ _FOUND_AGAIN = (
 _VALUE_FIELDS = ("channels", "layout", "dtype", "scale", "mean", "std")
 
 
-class _InputData(NamedTuple):
+class _GivenSamples(NamedTuple):
     samples: Iterator[tuple[Origin, Sample]]  # a recipe's array is still as it was stored
     total: int  # or 0, if it is not known
     recipe: Recipe | None = None
@@ -135,7 +123,7 @@ def convert(
 
 
 def _write(
-    found: _InputData,
+    found: _GivenSamples,
     spec: SampleSpec,
     recast: Recasting | None,
     assembly: Assembly,
@@ -161,7 +149,7 @@ def _write(
     return count
 
 
-def _audited_input(found: _InputData, spec: SampleSpec) -> Input | None:
+def _audited_input(found: _GivenSamples, spec: SampleSpec) -> Input | None:
     """Chooses the input to audit: the recipe's, or else the largest with colour photos."""
     if found.content and not found.claimed_recipe:  # it was audited when it was written
         return None
@@ -215,7 +203,7 @@ def _making(content: manifest.Manifest | None, count: int) -> dict[str, Any]:
 
 def _from_files(
     path: StrPath, output: StrPath, stated: PartialRecipe, spec: SampleSpec
-) -> _InputData:
+) -> _GivenSamples:
     expected = Expected(stated, input_name=spec.asked_name, model=spec.model, takes_any_form=True)
     reader = _opened(path, output, expected)
     content = reader.inventory.manifest
@@ -230,7 +218,7 @@ def _from_files(
         (origin, {form.name: arrays[name] for name, form in renamed.items()} | spec.constants)
         for origin, arrays in zip(reader.origins, reader, strict=True)
     )
-    return _InputData(samples, len(reader.origins), recipe, current, content, tuple(warnings))
+    return _GivenSamples(samples, len(reader.origins), recipe, current, content, tuple(warnings))
 
 
 def _opened(path: StrPath, output: StrPath, expected: Expected) -> SetReader:
@@ -347,7 +335,7 @@ def _current_recipe(recipe: Recipe, form: Input) -> Recipe:
     raise UsageError(message, "Correct the recipe, or leave it out to store them as they are.")
 
 
-def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _InputData:
+def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _GivenSamples:
     is_one_number = isinstance(data, np.ndarray) and not data.ndim
     if is_one_number or isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
         message = f"the data is a {type(data).__name__}, expected a path or an iterable of samples"
@@ -375,7 +363,7 @@ def _from_iterable(data: Any, stated: PartialRecipe, spec: SampleSpec) -> _Input
         spec.name, current = image.name, _current_recipe(recipe, image)
         warnings = _order_warnings(recipe, image) + _settle(reading.inputs, recipe, spec)
     samples_again = itertools.chain([first], samples)
-    return _InputData(samples_again, count, recipe, current, None, tuple(warnings))
+    return _GivenSamples(samples_again, count, recipe, current, None, tuple(warnings))
 
 
 def _samples_in(batch: Any) -> Iterable[Any]:

@@ -2,7 +2,7 @@
 
 from calibprep.decoding import jpeg
 from calibprep.decoding.picture import Picture, Settings
-from calibprep.formats.signatures import image_format
+from calibprep.formats.picture_files import image_format
 from calibprep.problems import CalibprepError, DataError
 from calibprep.system.arrays import Array
 
@@ -66,11 +66,11 @@ def _open(kind: str, data: bytes, settings: Settings) -> Picture:
     if kind == "JPEG":
         return jpeg.Jpeg(data, settings)
     if kind == "PPM" and data[1] in b"567":
-        from calibprep.decoding.netpbm import BinaryNetpbm
+        from calibprep.decoding.other_formats import BinaryNetpbm
 
         return BinaryNetpbm(data, settings)
     if kind == "HEIF":
-        from calibprep.decoding.heif import Heif
+        from calibprep.decoding.other_formats import Heif
 
         return Heif(data, settings)
     from PIL import Image

@@ -17,7 +17,7 @@ import numpy as np
 from calibprep.decoding import MAX_PIXELS, open_picture
 from calibprep.decoding.picture import Settings, turned_upright
 from calibprep.evaluation.batches import Batches
-from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.formats.picture_files import MAX_FILE_BYTES
 from calibprep.problems import DataError, UsageError, warning
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.sampling.regions import Size, upright_edges
@@ -74,7 +74,7 @@ def _labelled(batches: Batches, source: Source, names: dict[str, str]) -> Batche
     objects, labels, masks = {}, {}, _PackedMasks()
     problems, notes = list(batches.problems), list(batches.notes)
     photos = {
-        names[origin.source]: _Photo(source, names[origin.source], origin.size)
+        names[origin.source]: _LabelPlacer(source, names[origin.source], origin.size)
         for origin in batches.origins
         if origin.source in names
     }
@@ -105,7 +105,7 @@ def _labelled(batches: Batches, source: Source, names: dict[str, str]) -> Batche
     return replace(batches, origins=origins, truth=kept, problems=problems, notes=notes)
 
 
-class _Photo:
+class _LabelPlacer:
     """Places labels that were drawn on a resized copy, or on a photo that was not turned upright.
 
     Its methods raise a `DataError` for labels that are for a picture of another shape.

@@ -54,7 +54,7 @@ class FeedDicts:
         return own | {name: array.copy() for name, array in self._extra.items()}
 
 
-class Reader:
+class DataReader:
     """ONNX Runtime's CalibrationDataReader, with the methods that ModelOpt adds."""
 
     def __init__(self, feeds: FeedDicts) -> None:
@@ -103,12 +103,12 @@ def feed_dicts(
 
 def onnxruntime_reader(
     stream: Any, input_name: str | None = None, *, extra: Extra = None, uint8_input: bool = False
-) -> Reader:
+) -> DataReader:
     """A calibration data reader for ONNX Runtime, ModelOpt and Quark.
 
     `stream`, `input_name`, `extra` and `uint8_input` mean what they do for `feed_dicts`.
     """
-    return Reader(feed_dicts(stream, input_name, extra=extra, uint8_input=uint8_input))
+    return DataReader(feed_dicts(stream, input_name, extra=extra, uint8_input=uint8_input))
 
 
 def representative_dataset(

@@ -1,12 +1,23 @@
-"""The file formats of a set. One module each, and one row each in `FORMATS`."""
+"""The file formats of a set, each a row in `FORMATS`, and the version of our own files."""
 
 from collections.abc import Callable
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from calibprep.formats import batch, npy, onnx_tensor, png, ppm
+from calibprep.formats import batch, npy, onnx_tensor
 from calibprep.formats.header import Header
-from calibprep.problems import Problem
+from calibprep.formats.picture_files import (
+    decode_png,
+    encode_png,
+    inspect_png,
+    inspect_ppm,
+    ppm_header,
+)
+from calibprep.problems import DataError, Problem, StrPath
 from calibprep.system.arrays import Array, Shape
+from calibprep.system.files import MIB
+from calibprep.version import FORMAT_VERSION
+
+MAX_MANIFEST_BYTES = 512 * MIB
 
 
 def _no_header(shape: Shape, dtype: str) -> bytes:
@@ -25,9 +36,9 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "ppm": Format(".ppm", ppm.header, ppm.inspect, is_picture=True),
+    "ppm": Format(".ppm", ppm_header, inspect_ppm, is_picture=True),
     "npy": Format(".npy", npy.header, npy.inspect),
-    "png": Format(".png", _no_header, png.inspect, True, png.encode, png.decode),
+    "png": Format(".png", _no_header, inspect_png, True, encode_png, decode_png),
     "raw": Format(".raw"),
     "batch": Format(".batch", batch.header, batch.inspect),
     "pb": Format(".pb", onnx_tensor.header, onnx_tensor.inspect),
@@ -35,3 +46,15 @@ FORMATS = {
     "jpg": Format(".jpg", is_picture=True),
     "bmp": Format(".bmp", is_picture=True),
 }
+
+
+# What a manifest and a recipe file share: their format version, and a manifest's limit.
+
+
+def check_format_version(version: Any, file: StrPath) -> None:
+    if type(version) is not int or version < 1:
+        message = f"has the format_version {version!r}, expected a whole number"
+        raise DataError("bad-manifest", file, message, "Restore the file, or make it again.")
+    if version > FORMAT_VERSION:
+        message = f"has format version {version}, newer than this calibprep's {FORMAT_VERSION}"
+        raise DataError("newer-format", file, message, "Upgrade calibprep.")

@@ -48,7 +48,7 @@ def image_shape(file_shape: Shape) -> Shape:
     return (1, 1, 1, *file_shape[-2:])[-3:]
 
 
-class Hints(NamedTuple):
+class AxisHints(NamedTuple):
     """What is known of a file besides its shape."""
 
     rank: int | None = None  # of one sample, if a model says
@@ -56,7 +56,7 @@ class Hints(NamedTuple):
     is_alone: bool = True  # whether it is its input's only file
 
 
-def sample_shape(file_shape: Shape, hints: Hints) -> Shape:
+def sample_shape(file_shape: Shape, hints: AxisHints) -> Shape:
     """Gives the shape of one sample in a file of a set's main input."""
     if hints.rank is not None and hints.rank != 3:
         return file_shape[max(0, len(file_shape) - hints.rank) :]

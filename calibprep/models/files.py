@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibprep.models.graph import fed_inputs, onnx, spec_of
-from calibprep.models.layouts import input_layouts
-from calibprep.models.tensors import TensorSpec
+from calibprep.models.tensors import TensorSpec, input_layouts
 from calibprep.problems import UsageError, reading
 from calibprep.system.extras import require
 from calibprep.system.files import MIB

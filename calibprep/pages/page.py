@@ -22,8 +22,7 @@ from calibprep.sets.manifest import Manifest
 from calibprep.system.arrays import Array
 from calibprep.system.files import check_output, write_whole
 from calibprep.system.workers import Progress
-from calibprep.validation import Validation, examine
-from calibprep.validation.contents import Watcher
+from calibprep.validation import Validation, Watcher, examine
 from calibprep.validation.fitness import stored_values
 
 _MOST_PICTURED = 6

@@ -12,8 +12,7 @@ from PIL import Image
 from calibprep.decoding import open_picture
 from calibprep.decoding.picture import Settings
 from calibprep.formats import FORMATS
-from calibprep.formats.ppm import MAX_HEADER_BYTES
-from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.formats.picture_files import MAX_FILE_BYTES, MAX_PPM_HEADER_BYTES
 from calibprep.problems import DataError, reading
 from calibprep.problems.wording import where
 from calibprep.recipes.values import Values, as_rgb, channels_last
@@ -23,7 +22,7 @@ from calibprep.sets.inventory import DataFile, Inventory
 from calibprep.system.arrays import Array
 from calibprep.system.files import open_regular, read_bytes
 from calibprep.targets.table import Target
-from calibprep.validation.contents import layout_in
+from calibprep.validation import layout_in
 
 SIDE = 160
 MOST_SHOWN = 120
@@ -77,7 +76,7 @@ class Viewer:
         assert self.buffer_size
         path = self._files[place[0]].path
         with suppress(DataError), reading(path), open_regular(path)[0] as file:
-            data = file.read(MAX_HEADER_BYTES + 3 * math.prod(self.buffer_size))
+            data = file.read(MAX_PPM_HEADER_BYTES + 3 * math.prod(self.buffer_size))
             picture = Image.fromarray(_in_a_fixed_buffer(data, self.buffer_size))
             picture.thumbnail((SIDE, SIDE))
             return picture

@@ -1,9 +1,16 @@
-"""A recipe in words and as flags."""
+"""Puts a recipe into words and flags, and says where two recipes differ."""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from calibprep.problems.wording import spell
 from calibprep.recipes.geometry import resize_box
 from calibprep.recipes.recipe import Recipe, fields_of, steps_of, values_of
-from calibprep.recipes.values import Values
+from calibprep.recipes.values import BLACK_AND_WHITE, Values
+
+# These can still be chosen for a set of pixels. The other aspects are in the pixels for good.
+TENSOR_ASPECTS = ("channels", "layout", "dtype", "values")
 
 
 def canvas_in_words(recipe: Recipe) -> str:
@@ -61,3 +68,54 @@ def values_as_flags(values: Values) -> str:
 def _term(numbers: tuple[float, ...]) -> str:
     text = spell(numbers)
     return f"[{text}]" if "," in text else text
+
+
+# Where two recipes give different tensors. Streams, `validate` and `match` all go by this.
+
+
+class RecipeDifference(NamedTuple):
+    aspect: str
+    one: str
+    other: str
+
+
+def differences(one: Recipe, other: Recipe) -> list[RecipeDifference]:
+    """Lists where two recipes give other tensors. Fields with no effect do not count."""
+    ours, theirs = aspects(one), aspects(other)
+    return [
+        RecipeDifference(aspect, ours[aspect], theirs[aspect])
+        for aspect in ours
+        if theirs.get(aspect, ours[aspect]) != ours[aspect]
+        and not (aspect == "values" and same_values(one, other))
+    ]
+
+
+def aspects(recipe: Recipe) -> dict[str, str]:
+    """The choices that shape this recipe's tensors."""
+    crops = recipe.fit == "crop" or recipe.crop_fraction < 1
+    pads = recipe.fit == "letterbox" or recipe.crop_fraction > 1
+    matters = {
+        "fit": True,
+        "anchor": crops or pads,
+        "fill": pads,
+        "pad_value": pads,
+        "filter": True,
+        "rounding": recipe.fit != "stretch",
+        "crop_fraction": True,
+        "crop_rounding": crops and recipe.anchor == "center",
+        "source_range": True,
+        "channels": True,
+        "layout": True,
+    }
+    return {
+        "size": f"{recipe.width}x{recipe.height}",
+        **{name: spell(getattr(recipe, name)) for name, does in matters.items() if does},
+        "dtype": recipe.dtype or "uint8",
+        "values": formula(values_of(recipe)),
+    }
+
+
+def same_values(one: Recipe, other: Recipe) -> bool:
+    """Whether two recipes normalise alike, to within a hundredth of a pixel level."""
+    ours, theirs = (values_of(recipe).of(BLACK_AND_WHITE) for recipe in (one, other))
+    return bool((np.abs(ours - theirs) <= (ours[1] - ours[0]) / 25_500).all())

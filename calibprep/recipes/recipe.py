@@ -10,14 +10,13 @@ import numpy as np
 
 from calibprep import decoding
 from calibprep.decoding.picture import Picture, Settings
-from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.formats.picture_files import MAX_FILE_BYTES
 from calibprep.problems import StrPath, UsageError, checked_path, warn
 from calibprep.problems.wording import dimensions
 from calibprep.recipes.canvas import Fitted, Steps
-from calibprep.recipes.doubts import doubts
 from calibprep.recipes.fields import PartialRecipe, merged, parsed, size_in, values_in, without
 from calibprep.recipes.geometry import Geometry, Placement
-from calibprep.recipes.presets import preset_fields
+from calibprep.recipes.presets import doubts, preset_fields
 from calibprep.recipes.values import Values, as_rgb
 from calibprep.system.arrays import Array
 from calibprep.system.files import naming, read_bytes, write_whole

@@ -8,7 +8,7 @@ from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from calibprep import decoding
 from calibprep.decoding.picture import Picture, Settings
-from calibprep.formats.signatures import HEAD_BYTES, MAX_FILE_BYTES
+from calibprep.formats.picture_files import HEAD_BYTES, MAX_FILE_BYTES
 from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.recipes.canvas import Fitted, Steps
 from calibprep.recipes.geometry import Placement

@@ -34,7 +34,7 @@ class Picker:
 
     def __init__(self, loader: Loader, only: list[Origin] | None = None) -> None:
         self._loader, options = loader, loader.options
-        self._options, self._account = options, _Account(options)
+        self._options, self._account = options, _UsedAndSkipped(options)
         self.used, self.skipped = self._account.used, self._account.skipped
         self.warnings = [*loader.source.warnings, *_checked_regions(loader)]
         self._first_with: dict[str | None, str] = {}  # by source hash
@@ -195,7 +195,7 @@ class Picker:
         raise DataError("too-few", "", message, hint)
 
 
-class _Account:
+class _UsedAndSkipped:
     """What has become of the items that were tried."""
 
     def __init__(self, options: Options) -> None:
@@ -224,7 +224,7 @@ class _Account:
 class _Regions:
     """Each photo's boxes or tiles. They come from its header, so one decoding serves them all."""
 
-    def __init__(self, loader: Loader, account: _Account) -> None:
+    def __init__(self, loader: Loader, account: _UsedAndSkipped) -> None:
         self._loader, self._account = loader, account
         self._items: dict[str, list[Origin]] = {}
         self.hashes: dict[str, str] = {}
@@ -274,7 +274,7 @@ class _Queue:
     """The items that wait to be tried: whole images or regions, from each source in its share."""
 
     def __init__(
-        self, loader: Loader, account: _Account, regions: _Regions, only: list[Origin] | None
+        self, loader: Loader, account: _UsedAndSkipped, regions: _Regions, only: list[Origin] | None
     ) -> None:
         self._source, self._options = loader.source, loader.options
         self._account, self._regions = account, regions

@@ -34,7 +34,7 @@ _PHOTOS = ("png", "jpg", "jpeg", "bmp")  # which tools take side by side
 _MOST_INPUTS = 8  # an NPZ with more arrays holds them for one input
 
 
-class Contents(NamedTuple):
+class FolderContents(NamedTuple):
     """What lies at a path, by the files' names alone."""
 
     root: Path
@@ -51,7 +51,7 @@ class Contents(NamedTuple):
         return _without_originals([n for n in self.names if n.lower().endswith(self.suffixes)])
 
 
-def contents_of(path: Path) -> Contents:
+def contents_of(path: Path) -> FolderContents:
     root = path if path.is_dir() else path.parent
     list_file = path if suffix_of(path.name) == "txt" else path / lists.NAME
     has_list = os.path.isfile(list_file)
@@ -62,7 +62,7 @@ def contents_of(path: Path) -> Contents:
     suffixes = _data_suffixes(entries) or _data_suffixes(named)
     if not suffixes and not any(suffix_of(word) in IMAGE_SUFFIXES for word in named):
         suffixes = _data_suffixes(names)
-    return Contents(root, list_file if has_list else None, names, suffixes)
+    return FolderContents(root, list_file if has_list else None, names, suffixes)
 
 
 def foreign_inventory(path: Path, expected: Expected) -> Inventory:
@@ -86,7 +86,7 @@ def foreign_inventory(path: Path, expected: Expected) -> Inventory:
 # Which files are the data
 
 
-def _no_data(path: Path, contents: Contents) -> DataError:
+def _no_data(path: Path, contents: FolderContents) -> DataError:
     kinds = ", ".join(f".{suffix}" for suffix in _FORMAT_OF)
     hint = "Headerless files must end in .raw."
     has_photos = any(suffix_of(name) in IMAGE_SUFFIXES for name in contents.names)
@@ -96,7 +96,7 @@ def _no_data(path: Path, contents: Contents) -> DataError:
 
 
 def _files_by_input(
-    contents: Contents, expected: Expected, problems: list[Problem]
+    contents: FolderContents, expected: Expected, problems: list[Problem]
 ) -> dict[str, list[DataFile]]:
     root, list_file, names, suffixes = contents
     everywhere = contents.data_names
@@ -242,7 +242,10 @@ def _arrays_in(
 
 
 def _inventory_of(
-    contents: Contents, files_by_input: dict[str, list[DataFile]], expected: Expected, path: Path
+    contents: FolderContents,
+    files_by_input: dict[str, list[DataFile]],
+    expected: Expected,
+    path: Path,
 ) -> Inventory:
     """Inspects every input's files. The user's options describe only the main input."""
     raw = _raw_image(expected, path) if contents.format == "raw" else None
@@ -270,7 +273,7 @@ def _inspect(
     files: list[DataFile], raw: Header | None, expected: Expected, name: str
 ) -> list[Problem]:
     may_be_anything = expected.takes_any_form and not expected.size
-    hints = axes.Hints(_rank(expected.spec(name)), may_be_anything, is_alone=len(files) <= 1)
+    hints = axes.AxisHints(_rank(expected.spec(name)), may_be_anything, is_alone=len(files) <= 1)
     sample_of = partial(axes.sample_shape, hints=hints)
     return [problem for file in files for problem in file.inspect(raw, sample_of)]
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from calibprep.decoding import open_picture
 from calibprep.decoding.picture import Settings
-from calibprep.formats import FORMATS, ppm
+from calibprep.formats import FORMATS
 from calibprep.formats.axes import image_shape, size_of
 from calibprep.formats.header import Header, check_length
-from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.formats.picture_files import MAX_FILE_BYTES, UNSAFE
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import DataError, Problem, error, reading, warning
@@ -286,7 +286,7 @@ def _picture_faults(file: DataFile, input: InputFiles) -> list[Problem]:
     if input.size_from == "the model's input":
         hint = "Build the set at the model's size."
     elif file.format == "ppm":
-        message = f"{ppm.UNSAFE}: {message}" if file.is_readable else message
+        message = f"{UNSAFE}: {message}" if file.is_readable else message
         hint = "Such a reader " + ("overruns its buffer." if is_larger else "gets a skewed image.")
     file.is_readable = file.is_readable and file.is_photo  # which is still checked for damage
     return [error("oversized" if is_larger else "wrong-size", file.name, message, hint)]

@@ -10,9 +10,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from calibprep.formats import FORMATS
+from calibprep.formats import FORMATS, MAX_MANIFEST_BYTES, check_format_version
 from calibprep.formats.onnx_tensor import DTYPES
-from calibprep.formats.versions import MAX_MANIFEST_BYTES, check_format_version
 from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
 from calibprep.recipes.fields import parsed
 from calibprep.recipes.recipe import Recipe, completed, fields_of, format_version_of, plain_pixels
@@ -71,7 +70,7 @@ class Note(msgspec.Struct):
         return warning(self.code, self.source, self.message)
 
 
-class Stored(msgspec.Struct):
+class StoredForm(msgspec.Struct):
     """The form on disk. uint8 holds pixels; a float type holds the recipe's values."""
 
     channels: str
@@ -79,7 +78,7 @@ class Stored(msgspec.Struct):
     dtype: str
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Stored":
+    def of(cls, recipe: Recipe) -> "StoredForm":
         return cls(recipe.channels, recipe.layout, recipe.dtype or "uint8")
 
 
@@ -116,7 +115,7 @@ class Manifest(msgspec.Struct, omit_defaults=True):
     target: str | None
     batch_size: _Count
     recipe: Any  # a Recipe or None, once read
-    stored: Stored | None  # for the recipe's input
+    stored: StoredForm | None  # for the recipe's input
     seed: int
     choice: dict[str, Any]  # the options that chose the images, where they are not the default
     libraries: dict[str, str]

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.formats import FORMATS
+from calibprep.formats import FORMATS, MAX_MANIFEST_BYTES
 from calibprep.formats.axes import size_of
 from calibprep.formats.header import Header
-from calibprep.formats.versions import MAX_MANIFEST_BYTES
 from calibprep.problems import (
     DataError,
     Problem,
@@ -24,7 +23,7 @@ from calibprep.problems import (
 )
 from calibprep.problems.wording import dimensions
 from calibprep.sets import manifest
-from calibprep.sets.foreign import Contents, contents_of, data_file, foreign_inventory
+from calibprep.sets.foreign import FolderContents, contents_of, data_file, foreign_inventory
 from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, header_problems
 from calibprep.sets.listing import files_in, follow_list
 from calibprep.sets.manifest import folder_of
@@ -81,7 +80,7 @@ def first_look(data: Any) -> FirstLook | None:
     return FirstLook(path, format, True, sizes, lacks_values=True)
 
 
-def _first_pictures(contents: Contents) -> list[str]:
+def _first_pictures(contents: FolderContents) -> list[str]:
     """Names the first few pictures that a set would use."""
     root, list_file, _, suffixes = contents
     if list_file is None:

@@ -28,12 +28,12 @@ from calibprep.targets.table import Target
 _UNIX = 3  # which a zip names as its maker, on any system
 
 
-class Written(NamedTuple):
+class SampleChecksums(NamedTuple):
     checksum: str
     file_checksums: list[str]  # by input, if each of its files holds this sample alone
 
 
-class Writer:
+class SetWriter:
     """Writes a set's data files, with `per_file` samples in each, or all in one for None."""
 
     def __init__(
@@ -48,20 +48,20 @@ class Writer:
         self._folder, self._archive = folder, archive_for(target, columns)
         self.names = partial(file_names, target, columns)
         self._inputs = [
-            _Files(folder, column, per_file, partial(self._name, at))
+            _InputWriter(folder, column, per_file, partial(self._name, at))
             for at, column in enumerate(columns)
         ]
-        self._kept: list[Written] = []
+        self._kept: list[SampleChecksums] = []
 
-    def put(self, slot: int, sample: Sample) -> Written:
+    def put(self, slot: int, sample: Sample) -> SampleChecksums:
         """Writes one sample in its stored form. It is safe on any thread or forked process."""
         arrays = [np.asarray(sample[files.form.name], order="C") for files in self._inputs]
         mark = sample_checksum([checksum(array) for array in arrays])
         with writing(self._output):
             marks = [files.put(slot, a) for files, a in zip(self._inputs, arrays, strict=True)]
-        return Written(mark, list(filter(None, marks)))
+        return SampleChecksums(mark, list(filter(None, marks)))
 
-    def keep(self, slot: int, written: Written) -> None:
+    def keep(self, slot: int, written: SampleChecksums) -> None:
         """Make this slot's sample the set's next. Slots are kept in rising order."""
         if slot != len(self._kept):
             with writing(self._output):
@@ -109,7 +109,7 @@ class Writer:
                 path.unlink()
 
 
-class _Files:
+class _InputWriter:
     """Writes the data files of one input."""
 
     def __init__(

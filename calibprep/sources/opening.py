@@ -10,20 +10,27 @@ from typing import Any
 
 from calibprep.problems import DataError, Problem, StrPath, UsageError, reading, warning
 from calibprep.sources.datasets.folders import CONVERT_HINT, KINDS_HINT, open_plain, with_labels
-from calibprep.sources.guessing import layout, roots
+from calibprep.sources.guessing import layout
+from calibprep.sources.guessing.layout import (
+    find_index,
+    folders_with_annotations,
+    split_of_annotations,
+)
 from calibprep.sources.source import Exclusion, Narrowing, Source, combine
 from calibprep.sources.storage import remote
-from calibprep.sources.storage.kinds import Kind, kind_by_content, kind_by_name
 from calibprep.sources.storage.spool import Scratch
 from calibprep.sources.storage.tree import (
     DISK,
+    FileKind,
+    ListedTree,
     Listing,
-    Packed,
     Tree,
     check_allowed,
     holds_our_data,
     holds_our_set,
     images_in,
+    kind_by_content,
+    kind_by_name,
     real_folders,
     source_in,
 )
@@ -120,13 +127,13 @@ class _SourceOpener:
     def _open_root(self, tree: Tree, root: Path) -> Source:
         """Opens a folder, by its annotations if they lie at its top or cover all of its images."""
         narrowing = self._narrowing
-        index, notes = roots.find_index(tree, root, narrowing)
+        index, notes = find_index(tree, root, narrowing)
         if index:
             return _noting_first(self._open_index(tree, index), notes)
         listing = tree.listing(root)
-        for folder, holds_all in roots.folders_with_annotations(listing):
+        for folder, holds_all in folders_with_annotations(listing):
             wanted = narrowing if holds_all else Narrowing()
-            index, notes = roots.find_index(tree, root / folder, wanted)
+            index, notes = find_index(tree, root / folder, wanted)
             if index and holds_all:
                 return _noting_first(self._open_index(tree, index), notes)
             if index:
@@ -147,7 +154,7 @@ class _SourceOpener:
             )
         if suffix == ".json":
             if narrowing.split:
-                layout.choose_split([roots.split_of_annotations(path)], narrowing.split)
+                layout.choose_split([split_of_annotations(path)], narrowing.split)
             return self._open_coco(tree, path)
         self._refuse_licenses(path)
         if suffix in (".yaml", ".yml", ".data"):
@@ -192,7 +199,7 @@ class _SourceOpener:
             images.folders = real_folders([os.path.abspath(place)] if is_archive else [])
         return coco.open_coco(tree, given, images, self._narrowing)
 
-    def _packed(self, place: Any) -> Packed:
+    def _packed(self, place: Any) -> ListedTree:
         """Opens an archive, here or on a server, or a server's folder."""
         from calibprep.sources.storage.archives import open_archive
 
@@ -219,7 +226,7 @@ class _SourceOpener:
             raise UsageError(message, "Leave out --license.", shown)
 
 
-def _kind_of_given(path: Path) -> Kind | None:
+def _kind_of_given(path: Path) -> FileKind | None:
     """Tells the kind of a file that the user names, by its content first."""
     by_name = kind_by_name(path.name)
     if by_name in ("unread", "archive"):

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import counted, some
 from calibprep.recipes.canvas import Fitted
-from calibprep.recipes.doubts import doubts
+from calibprep.recipes.presets import doubts
 from calibprep.recipes.recipe import Recipe, spelt_out, steps_of, values_of
 from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options

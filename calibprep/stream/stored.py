@@ -9,8 +9,7 @@ import numpy as np
 
 from calibprep.problems import DataError, Problem, StrPath, UsageError, grouped
 from calibprep.problems.wording import where
-from calibprep.recipes.comparing import same_values
-from calibprep.recipes.description import as_flags
+from calibprep.recipes.description import as_flags, same_values
 from calibprep.recipes.geometry import Placement
 from calibprep.recipes.recipe import Recipe, spelt_out, steps_of, values_of
 from calibprep.recipes.values import as_rgb, channels_last

@@ -1,8 +1,8 @@
 import pytest
 
-from calibprep.formats.axes import Hints, layout_of, sample_shape
+from calibprep.formats.axes import AxisHints, layout_of, sample_shape
 
-IMAGES, ANYTHING = Hints(), Hints(may_be_anything=True)
+IMAGES, ANYTHING = AxisHints(), AxisHints(may_be_anything=True)
 
 
 @pytest.mark.parametrize(
@@ -13,8 +13,8 @@ IMAGES, ANYTHING = Hints(), Hints(may_be_anything=True)
         ((5, 8, 8), IMAGES, (1, 8, 8)),
         ((10, 784), IMAGES, (1, 10, 784)),
         ((10, 784), ANYTHING, (10, 784)),
-        ((10, 784), Hints(rank=1), (784,)),
-        ((10,), Hints(rank=0), ()),
+        ((10, 784), AxisHints(rank=1), (784,)),
+        ((10,), AxisHints(rank=0), ()),
         ((5, 8, 8), ANYTHING, (8, 8)),
         ((5, 8, 8), ANYTHING._replace(is_alone=False), (5, 8, 8)),
         ((3, 8, 8), ANYTHING, (3, 8, 8)),
@@ -22,7 +22,7 @@ IMAGES, ANYTHING = Hints(), Hints(may_be_anything=True)
         ((5, 2, 8, 8, 3), ANYTHING, (2, 8, 8, 3)),
         ((5, 1, 8, 8, 3), ANYTHING, (8, 8, 3)),
         ((5, 2, 8, 8, 3), ANYTHING._replace(rank=3), (8, 8, 3)),
-        ((5, 2, 8, 8, 3), Hints(rank=4), (2, 8, 8, 3)),
+        ((5, 2, 8, 8, 3), AxisHints(rank=4), (2, 8, 8, 3)),
         ((5, 3, 4, 8, 8), IMAGES, (3, 4, 8, 8)),
     ],
     ids=str,

@@ -3,7 +3,7 @@ import onnx
 import pytest
 from drawing import onnx_model
 
-from calibprep.models.layouts import input_layouts
+from calibprep.models.tensors import input_layouts
 
 CONV = ("Conv", ["near", "w"], "out", {})
 

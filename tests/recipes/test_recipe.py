@@ -10,9 +10,8 @@ from PIL import Image
 
 import calibprep as cp
 from calibprep.recipes import resampling
-from calibprep.recipes.comparing import differences
-from calibprep.recipes.doubts import doubts
-from calibprep.recipes.presets import PRESETS
+from calibprep.recipes.description import differences
+from calibprep.recipes.presets import PRESETS, doubts
 from calibprep.recipes.recipe import plain_pixels, values_of
 
 

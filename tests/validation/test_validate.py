@@ -301,7 +301,7 @@ def test_validate_and_report_read_each_byte_once(photos, cli, monkeypatch):
     monkeypatch.setattr(
         inventory, "open_regular", lambda path: (Counting(path), os.path.getsize(path))
     )
-    monkeypatch.delattr("calibprep.validation.contents.file_checksum")
+    monkeypatch.delattr("calibprep.validation.file_checksum")
     for command in ("validate set", "report set -o r.html"):
         read.clear()
         cli(command)

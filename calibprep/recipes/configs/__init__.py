@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calibprep.formats.versions import MAX_MANIFEST_BYTES, check_format_version
+from calibprep.formats import MAX_MANIFEST_BYTES, check_format_version
 from calibprep.problems import Problem, StrPath, UsageError
 from calibprep.recipes.configs import deepstream, huggingface
 from calibprep.recipes.fields import PartialRecipe, parsed

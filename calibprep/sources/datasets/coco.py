@@ -29,9 +29,8 @@ from calibprep.sources.datasets.coco_file import (
     read_dataset,
     read_labels,
 )
-from calibprep.sources.guessing.layout import mask_folders, split_kind
+from calibprep.sources.guessing.layout import mask_folders, split_kind, split_of_annotations
 from calibprep.sources.guessing.paths import likely_image_roots, locate
-from calibprep.sources.guessing.roots import split_of_annotations
 from calibprep.sources.source import (
     AnnotatedObject,
     Box,

@@ -12,8 +12,15 @@ from calibprep.sources.datasets.lists import read_list
 from calibprep.sources.guessing import layout
 from calibprep.sources.guessing.masks import only_photos, with_mask_truth
 from calibprep.sources.source import Exclusion, Narrowing, Source, composed
-from calibprep.sources.storage.kinds import PASSED_OVER, Kind, passed_over
-from calibprep.sources.storage.tree import Listing, Tree, holds_our_set, images_in
+from calibprep.sources.storage.tree import (
+    PASSED_OVER,
+    FileKind,
+    Listing,
+    Tree,
+    holds_our_set,
+    images_in,
+    passed_over,
+)
 
 KINDS_HINT = "Give a folder, a COCO file, a data.yaml, a list, an archive, a video or a URL."
 CONVERT_HINT = "`calibprep convert` gives a set another target or format, and keeps its pixels."
@@ -110,7 +117,7 @@ def with_labels(
 
 
 def _no_images(
-    shown: Path, listing: Listing, others: dict[Kind, list[str]], is_set: bool
+    shown: Path, listing: Listing, others: dict[FileKind, list[str]], is_set: bool
 ) -> DataError:
     if is_set or listing.sets:
         return DataError("no-images", shown, "holds a set, but no photos", CONVERT_HINT)

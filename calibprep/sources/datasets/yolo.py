@@ -30,8 +30,7 @@ from calibprep.sources.source import (
     composed,
     path_parts,
 )
-from calibprep.sources.storage.kinds import passed_over
-from calibprep.sources.storage.tree import Tree, check_allowed, images_in, text_in
+from calibprep.sources.storage.tree import Tree, check_allowed, images_in, passed_over, text_in
 from calibprep.system.files import MIB
 from calibprep.system.text import split_lines
 from calibprep.system.yaml_text import parse_yaml
@@ -196,7 +195,7 @@ def _darknet_names(finder: YamlFinder, config: dict[str, Any]) -> dict[str, str]
     return _class_names({"names": names, "nc": config.get("classes")})
 
 
-class _Line(NamedTuple):
+class _LabelLine(NamedTuple):
     id: str
     numbers: list[float]
 
@@ -288,7 +287,7 @@ class LabelFiles:
     def _ids(self, name: str) -> set[str]:
         return {_class_id(words[0]) for _, _, words in self._rows(name)}
 
-    def _lines(self, name: str) -> list[_Line]:
+    def _lines(self, name: str) -> list[_LabelLine]:
         lines = []
         for file, number, words in self._rows(name):
             numbers = []
@@ -297,7 +296,7 @@ class LabelFiles:
             if hint := _fault_of(numbers):
                 found = f"line {number} is {' '.join(words)[:80]!r}"
                 raise DataError("bad-label", file, f"{found}, expected a YOLO label", hint)
-            lines.append(_Line(_class_id(words[0]), numbers))
+            lines.append(_LabelLine(_class_id(words[0]), numbers))
         return lines
 
 
@@ -316,11 +315,13 @@ def _class_id(word: str) -> str:
     return word if number is None else str(number)
 
 
-def _box(line: _Line, form: LineForm, class_names: dict[str, str]) -> Box:
+def _box(line: _LabelLine, form: LineForm, class_names: dict[str, str]) -> Box:
     return Box(*form.bounds(line.numbers), class_names.get(line.id, line.id), _WHOLE_IMAGE)
 
 
-def _object(line: _Line, form: LineForm, class_names: dict[str, str], id: int) -> AnnotatedObject:
+def _object(
+    line: _LabelLine, form: LineForm, class_names: dict[str, str], id: int
+) -> AnnotatedObject:
     box = _box(line, form, class_names)
     if not (polygon := form.polygon(line.numbers)):
         return AnnotatedObject(box, id, keypoints=form.keypoints(line.numbers))

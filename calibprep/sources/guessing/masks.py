@@ -21,7 +21,7 @@ import numpy as np
 
 from calibprep.decoding import open_picture, read_index_mask
 from calibprep.decoding.picture import Settings
-from calibprep.formats.signatures import MAX_FILE_BYTES
+from calibprep.formats.picture_files import MAX_FILE_BYTES
 from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.problems.wording import some
 from calibprep.sources.guessing.layout import is_image_folder, is_only_for_masks, mask_folders

@@ -17,8 +17,12 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from calibprep.problems import Problem, StrPath, warning
-from calibprep.sources.guessing.layout import is_image_folder, split_kind
-from calibprep.sources.guessing.roots import YAML_NAMES, split_of_annotations
+from calibprep.sources.guessing.layout import (
+    YAML_NAMES,
+    is_image_folder,
+    split_kind,
+    split_of_annotations,
+)
 from calibprep.sources.source import IMAGE_SUFFIXES, composed, path_parts, suffix_of
 from calibprep.sources.storage.tree import DISK, Tree, is_denied
 

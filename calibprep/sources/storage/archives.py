@@ -16,13 +16,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, cast
 
-from calibprep.formats.signatures import HEAD_BYTES, MAX_FILE_BYTES, image_format
+from calibprep.formats.picture_files import HEAD_BYTES, MAX_FILE_BYTES, image_format
 from calibprep.problems import CalibprepError, DataError, warning
 from calibprep.problems.wording import some
 from calibprep.sources.source import is_visible, path_parts
-from calibprep.sources.storage.kinds import Kind, kind_by_name, kind_of
 from calibprep.sources.storage.spool import Spool
-from calibprep.sources.storage.tree import Packed
+from calibprep.sources.storage.tree import FileKind, ListedTree, kind_by_name, kind_of
 from calibprep.system.files import Opened, check_size
 
 # Opens a part of the archive's own bytes, given its start and size.
@@ -34,7 +33,7 @@ _MOST_HOPS = 40
 _SMALL_NOTES = 64 << 20
 
 
-def open_archive(root: str, window: Window, size: int, resources: ExitStack) -> Packed:
+def open_archive(root: str, window: Window, size: int, resources: ExitStack) -> ListedTree:
     with _unpacking(root):
         mark = window(0, size)[0].read(4)
         if kind := _NOT_READ.get(mark):
@@ -62,7 +61,7 @@ def data_start(archive: IO[bytes], member: zipfile.ZipInfo) -> int:
     return int(member.header_offset + _LOCAL_HEADER.size + name_size + extra_size)
 
 
-def _open_zip(root: str, window: Window, size: int) -> Packed:
+def _open_zip(root: str, window: Window, size: int) -> ListedTree:
     with zipfile.ZipFile(window(0, size)[0]) as archive:
         listed = [(_clean(_zip_name(m)), m) for m in archive.infolist() if not m.is_dir()]
     members = {name: member for name, member in listed if is_visible(name)}
@@ -93,9 +92,9 @@ class _ZipMember(zipfile.ZipExtFile):
             raise OSError(errno.EIO, "it is damaged in the archive") from cause
 
 
-def _open_tar(root: str, window: Window, size: int, resources: ExitStack) -> Packed:
+def _open_tar(root: str, window: Window, size: int, resources: ExitStack) -> ListedTree:
     members: dict[str, tarfile.TarInfo] = {}
-    kinds: dict[str, Kind] = {}
+    kinds: dict[str, FileKind] = {}
     links: dict[str, str] = {}
     listed = []
 
@@ -144,12 +143,12 @@ def _open_tar(root: str, window: Window, size: int, resources: ExitStack) -> Pac
 
 def _with_links(
     root: str,
-    kinds: dict[str, Kind],
+    kinds: dict[str, FileKind],
     links: dict[str, str],
     listed: Collection[str],
     open_member: Callable[[str], Opened],
     prefetch_members: Callable[[Sequence[str]], None] | None = None,
-) -> Packed:
+) -> ListedTree:
     """A link is followed inside the archive. One that leads out of it is never followed."""
     targets = {name: _followed(name, links) for name in links}
     every_kind = dict(kinds)
@@ -178,7 +177,7 @@ def _with_links(
     if lost:
         message = f"links that lead out of the archive are not followed: {some(sorted(lost))}"
         notes.append(warning("passed-over", "", message, "Pack them again with `tar -h`."))
-    return Packed(root, every_kind, open_name, prefetch if prefetch_members else None, notes)
+    return ListedTree(root, every_kind, open_name, prefetch if prefetch_members else None, notes)
 
 
 def _followed(name: str, links: dict[str, str]) -> str:

@@ -8,9 +8,8 @@ from typing import Any
 
 from calibprep.problems import CalibprepError, DataError, UsageError
 from calibprep.sources.source import is_visible
-from calibprep.sources.storage.kinds import kind_by_name
 from calibprep.sources.storage.spool import Scratch
-from calibprep.sources.storage.tree import Packed
+from calibprep.sources.storage.tree import ListedTree, kind_by_name
 from calibprep.system.extras import install_hint, require
 from calibprep.system.files import Opened
 
@@ -40,7 +39,7 @@ def local_name(url: str) -> str:
     return os.path.abspath(os.sep + _without_credentials(url).rpartition("://")[2].lstrip("/"))
 
 
-def open_remote(url: str) -> Packed:
+def open_remote(url: str) -> ListedTree:
     """A folder on a server. A file is fetched only when it is opened."""
     with _asking(url):
         filesystem, root = _connect(url)
@@ -61,7 +60,7 @@ def open_remote(url: str) -> Packed:
                 f"the request to the server failed with {type(cause).__name__}"
             ) from cause
 
-    return Packed(local_name(url), kinds, open_name, is_forkable=False)
+    return ListedTree(local_name(url), kinds, open_name, is_forkable=False)
 
 
 def download(url: str, scratch: Scratch) -> int:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import IO, Any
 
-from calibprep.formats import ppm
+from calibprep.formats.picture_files import ppm_header
 from calibprep.problems import DataError, Problem, UsageError, reading, warning
 from calibprep.sources.source import Source
 from calibprep.sources.storage.spool import Spool
@@ -50,7 +50,7 @@ def open_videos(files: Source, resources: ExitStack) -> Source:
             numbers_in[name].append(int(digits))
         for name, numbers in numbers_in.items():
             for number, pixels in videos[name].frames(sorted(numbers)):
-                data = ppm.header(pixels.shape, "uint8") + pixels.tobytes()
+                data = ppm_header(pixels.shape, "uint8") + pixels.tobytes()
                 yield _frame_name(name, number), io.BytesIO(data)
 
     spool = Spool(scan, resources)

@@ -1,16 +1,34 @@
-"""Binary PPM. Image libraries open files that break fixed-buffer readers, so we parse it."""
+"""Tells image formats by their first bytes, and writes and inspects a set's PPM and PNG files."""
 
+import io
 import re
+import struct
 from typing import IO, NamedTuple
 
 import numpy as np
 
-from calibprep.formats.header import Header
-from calibprep.formats.signatures import image_format
+from calibprep.formats.header import Header, refuse
 from calibprep.problems import DataError, Problem, error
-from calibprep.system.arrays import Shape
+from calibprep.system.arrays import Array, Shape
+from calibprep.system.pillow import strictly
 
-MAX_HEADER_BYTES = 1 << 18  # a comment copied from a JPEG can be 64 KiB long
+HEAD_BYTES = 64
+MAX_FILE_BYTES = 512 << 20  # a 120-megapixel RGB image takes 360 MB uncompressed
+
+_SIGNATURES = re.compile(
+    rb"(?P<JPEG>\xff\xd8)"
+    rb"|(?P<PNG>\x89PNG\r\n\x1a\n)"
+    rb"|(?P<TIFF>II[*+]\0|MM\0[*+])"
+    rb"|(?P<WEBP>RIFF....WEBP)"
+    rb"|(?P<BMP>BM.{13}\0\0\0)"
+    rb"|(?P<GIF>GIF8[79]a)"
+    rb"|(?P<AVIF>....ftyp(?:....){0,8}avi[fs])"
+    rb"|(?P<HEIF>....ftyp(?:he[iv][cxms]|m[is]f1))"
+    rb"|(?P<PPM>P[1-7][\s#])",
+    re.DOTALL,
+)
+
+MAX_PPM_HEADER_BYTES = 1 << 18  # a comment copied from a JPEG can be 64 KiB long
 INVALID = "invalid Netpbm"
 UNSAFE = "valid Netpbm, but unsafe for a fixed-buffer reader"
 
@@ -25,6 +43,18 @@ _KINDS = {
     b"P5": "a greymap",
     b"P7": "a PAM file",
 }
+
+_MAX_PNG_PIXELS = 16_384**2  # the largest canvas
+_CHANNELS = {0: 1, 2: 3}  # by colour type
+
+
+def image_format(head: bytes) -> str | None:
+    """Names the format that these first bytes show. No other format is ever opened."""
+    found = _SIGNATURES.match(head)
+    return found.lastgroup if found else None
+
+
+# Binary PPM. Image libraries open files that break fixed-buffer readers, so we parse it.
 
 
 class Netpbm(NamedTuple):
@@ -41,13 +71,13 @@ class Netpbm(NamedTuple):
         return self.width * self.height * self.channels * (1 if self.maxval < 256 else 2)
 
 
-def header(shape: Shape, dtype: str) -> bytes:
+def ppm_header(shape: Shape, dtype: str) -> bytes:
     return b"P6\n%d %d\n255\n" % (shape[1], shape[0])
 
 
-def parse(head: bytes) -> Netpbm:
+def parse_netpbm(head: bytes) -> Netpbm:
     """Reads the header of a P5 or P6 file."""
-    head = head[:MAX_HEADER_BYTES]
+    head = head[:MAX_PPM_HEADER_BYTES]
     at, numbers = 2, []
     for field in ("width", "height", "maxval"):
         start = at
@@ -56,8 +86,8 @@ def parse(head: bytes) -> Netpbm:
         number = _NUMBER.match(head, at)
         if number is None or at == start:
             found = repr(head[at : at + 12])[1:] if at < len(head) else "the end of the file"
-            if at == MAX_HEADER_BYTES:
-                found = f"a header over the limit of {MAX_HEADER_BYTES:,} bytes"
+            if at == MAX_PPM_HEADER_BYTES:
+                found = f"a header over the limit of {MAX_PPM_HEADER_BYTES:,} bytes"
             raise DataError("bad-header", "", f"{INVALID}: found {found}, expected the {field}")
         numbers.append(int(number[0]))
         at = number.end()
@@ -70,15 +100,15 @@ def parse(head: bytes) -> Netpbm:
     return Netpbm(channels, width, height, maxval, at + 1, b"#" in head[:at], crlf)
 
 
-def inspect(stream: IO[bytes], size: int) -> tuple[Header | None, list[Problem]]:
+def inspect_ppm(stream: IO[bytes], size: int) -> tuple[Header | None, list[Problem]]:
     """Finds all that would mislead a reader of four tokens and width x height x 3 bytes."""
     head = stream.read(64)
     if not _PLAIN.match(head):
-        head += stream.read(MAX_HEADER_BYTES)
+        head += stream.read(MAX_PPM_HEADER_BYTES)
     if not head.startswith(b"P6"):
         return None, [_not_p6(head)]
     try:
-        found = parse(head)
+        found = parse_netpbm(head)
     except DataError as cause:
         return None, [cause.problem]
     stream.seek(min(found.offset + found.nbytes, size))
@@ -121,3 +151,41 @@ def _faults(found: Netpbm, length: int, after_pixels: bytes) -> list[Problem]:
             verdict, hint = UNSAFE, "It holds more than one image."
         faults.append(error("surplus-data", "", f"{verdict}: {amount}", hint))
     return faults
+
+
+# PNG with 8-bit RGB or grey pixels.
+
+
+def encode_png(pixels: Array) -> bytes:
+    from PIL import Image
+
+    out = io.BytesIO()
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.save(out, "PNG", compress_level=1)
+    return out.getvalue()
+
+
+def decode_png(data: bytes) -> Array:
+    from PIL import Image
+
+    try:
+        pixels = strictly(lambda: np.asarray(Image.open(io.BytesIO(data), formats=["PNG"])))
+        return np.atleast_3d(pixels)
+    except MemoryError:
+        raise
+    except Exception as cause:  # Pillow's decoders raise many kinds
+        raise DataError("damaged", "", f"is a damaged PNG ({cause})", "Write it again.") from cause
+
+
+def inspect_png(stream: IO[bytes], size: int) -> tuple[Header | None, list[Problem]]:
+    head = stream.read(26)
+    if len(head) < 26 or image_format(head) != "PNG":
+        return refuse("bad-header", f"starts with {repr(head[:8])[1:]}, expected a PNG header")
+    width, height, depth, colour_type = struct.unpack(">IIBB", head[16:])
+    if not 0 < width * height <= _MAX_PNG_PIXELS:
+        code = "oversized" if width * height else "zero-size"
+        return refuse(code, f"is {width}x{height}, expected 1 to {_MAX_PNG_PIXELS:,} pixels")
+    if depth != 8 or colour_type not in _CHANNELS:
+        message = f"has {depth} bits and colour type {colour_type}, expected 8-bit RGB or grey"
+        return refuse("wrong-dtype", message)
+    return Header((height, width, _CHANNELS[colour_type]), np.dtype("uint8"), 0), []

@@ -1,13 +1,17 @@
-"""Binary Netpbm (P5, P6, P7) at any maxval."""
+"""Binary Netpbm (P5, P6, P7) and HEIC, which neither simplejpeg nor Pillow decodes for us."""
 
+import io
 import re
 
 import numpy as np
 
 from calibprep.decoding.picture import Picture, Settings
-from calibprep.formats import ppm
-from calibprep.problems import warning
+from calibprep.formats.picture_files import MAX_PPM_HEADER_BYTES, Netpbm, parse_netpbm
+from calibprep.problems import DataError, warning
 from calibprep.system.arrays import Array
+from calibprep.system.extras import install_hint
+
+# Binary Netpbm (P5, P6, P7) at any maxval.
 
 
 class BinaryNetpbm(Picture):
@@ -15,7 +19,7 @@ class BinaryNetpbm(Picture):
 
     def __init__(self, data: bytes, settings: Settings) -> None:
         self._data = data
-        self._header = _pam_header(data) if data.startswith(b"P7") else ppm.parse(data)
+        self._header = _pam_header(data) if data.startswith(b"P7") else parse_netpbm(data)
         super().__init__(self._header.width, self._header.height, settings)
 
     def _decode(self, cover: tuple[int, int] | None) -> Array:
@@ -40,12 +44,39 @@ class BinaryNetpbm(Picture):
         return self._rgb(self._eight_bits(samples[..., :-1], header.maxval), alpha)
 
 
-def _pam_header(data: bytes) -> ppm.Netpbm:
-    end = data.find(b"ENDHDR\n", 0, ppm.MAX_HEADER_BYTES)
+def _pam_header(data: bytes) -> Netpbm:
+    end = data.find(b"ENDHDR\n", 0, MAX_PPM_HEADER_BYTES)
     fields = dict(re.findall(rb"(?m)^([A-Z]+) +(\d{1,12})$", data[: max(end, 0)]))
     depth, width, height, maxval = (
         int(fields.get(key, 0)) for key in (b"DEPTH", b"WIDTH", b"HEIGHT", b"MAXVAL")
     )
     if not 1 <= depth <= 4:
         raise ValueError("its PAM header has no depth from 1 to 4")
-    return ppm.Netpbm(depth, width, height, maxval, end + 7)
+    return Netpbm(depth, width, height, maxval, end + 7)
+
+
+# HEIC through pillow-heif, without registering it in the host program's Pillow.
+
+
+class Heif(Picture):
+    kind = "HEIC"
+
+    def __init__(self, data: bytes, settings: Settings) -> None:
+        try:
+            import pillow_heif
+        except ImportError as cause:
+            message = "is HEIC, which needs pillow-heif"
+            raise DataError("missing-extra", "", message, install_hint("heif")) from cause
+        self._file = pillow_heif.open_heif(io.BytesIO(data), convert_hdr_to_8bit=False)
+        width, height = self._file.size
+        super().__init__(width, height, settings)
+
+    def _decode(self, cover: tuple[int, int] | None) -> Array:
+        samples = np.atleast_3d(np.asarray(self._file))  # upright, and 8 or 16 bits
+        self.height, self.width, channels = samples.shape
+        if samples.dtype != np.uint8:
+            self.is_deep = True
+            samples = (samples >> 8).astype(np.uint8)
+        if channels in (1, 3):
+            return self._rgb(samples)
+        return self._rgb(samples[..., :-1], samples[..., -1])
