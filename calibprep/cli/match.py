@@ -38,7 +38,9 @@ def match(
     files: Annotated[
         list[str], argument("FILES", "A model and its photos, or a photo and its tensor.")
     ],
-    output: Annotated[Text, common("-o --output", "FILE", "Write the recipe to this file.")] = None,
+    output: Annotated[
+        Text, common("-o --output", "FILE", "Write the recipe, for `--recipe`.")
+    ] = None,
     size: Annotated[Text, _for_model("--size", "WxH", "The size, if the model has none.")] = None,
     photos: PhotoFlags,
     decoding: DecodingFlags,

@@ -114,15 +114,15 @@ def test_grey_tensors_do_not_suit_a_colour_model_of_any_size():
         ("Result_{}/scores.raw", "convert out -o set --preset yolov8"),
     ],
 )
-def test_saved_outputs_are_sent_to_compare(cli, name, command):
+def test_saved_outputs_are_refused_as_calibration_data(cli, name, command):
     nodes = [("Flatten", ["x"], "out", {})]
     onnx_model("m.onnx", {"x": [1, 3, 16, 16]}, nodes)
     for number, scores in enumerate(np.random.default_rng(0).random((4, 1, 768), "f4")):
         path = Path("out", name.format(number))
         path.parent.mkdir(parents=True, exist_ok=True)
         np.save(path, scores) if path.suffix == ".npy" else scores.tofile(path)
-    _, out, err = cli(command, status=None)
-    assert "`calibprep compare`" in out + err and "gray" not in out + err
+    status, out, err = cli(command, status=None)
+    assert status and "gray" not in out + err
 
 
 def test_a_stack_of_grey_images_is_still_told_how_to_get_values(cli):

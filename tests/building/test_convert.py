@@ -95,7 +95,7 @@ def test_tensors_from_elsewhere_give_their_pixels_back(cli, container):
     if container != "raw":
         assert "cannot be recovered" in cli("convert", path, "-o other --for rknn", status=2).err
         wrong = cli("convert", path, "-o other --for rknn --scale 1/255", status=1)
-        assert "no 8-bit pixels give" in wrong.err and not Path("other").exists()
+        assert "cannot make from pixels" in wrong.err and not Path("other").exists()
 
 
 def test_pictures_from_elsewhere_keep_their_order_and_names():

@@ -41,15 +41,15 @@ build(sys.argv[1], "out/set", recipe, count=2, seed=1, force=True, workers=1)
 PAUSING = """
 import signal, sys
 from calibprep.cli import main
-from calibprep.sets.writing import Writer
+from calibprep.sets.writing import SetWriter
 signal.signal(signal.SIGINT, signal.default_int_handler)
-keep = Writer.keep
+keep = SetWriter.keep
 def pause(self, *arguments):
-    Writer.keep = keep
+    SetWriter.keep = keep
     print("paused", flush=True)
     sys.stdin.readline()
     return keep(self, *arguments)
-Writer.keep = pause
+SetWriter.keep = pause
 main()
 """
 
@@ -207,14 +207,14 @@ def test_one_of_several_sources_vanishes(gone):
 FORKED = """
 import os, time
 from calibprep.cli import main
-from calibprep.sets.writing import Writer
-put = Writer.put
+from calibprep.sets.writing import SetWriter
+put = SetWriter.put
 def slow(self, slot, sample):
     if slot == 40:
         os.write(1, b"%d\\n" % os.getpid())
         time.sleep(float(os.environ["SECONDS"]))
     return put(self, slot, sample)
-Writer.put = slow
+SetWriter.put = slow
 main()
 """
 

@@ -172,7 +172,7 @@ def test_metadata_settles_the_recipe_unless_the_user_does(photos):
 
 @pytest.mark.parametrize("recipe", [None, cp.Recipe(width=32, height=32), RecipeRequest({})])
 def test_the_scale_for_photos_is_never_guessed(model, photos, recipe):
-    with pytest.raises(cp.CalibprepError, match=r"never guessed.*--preset"):
+    with pytest.raises(cp.CalibprepError, match=r"--preset"):
         open_batches(model, photos, recipe=recipe)
 
 

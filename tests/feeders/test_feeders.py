@@ -46,7 +46,7 @@ def test_a_representative_dataset_is_a_callable_of_lists_or_dicts(stream):
 )
 def test_uint8_is_refused_unless_the_model_takes_it(photos, feeder):
     pixels = cp.BatchStream.from_images(photos, cp.Recipe(width=8, height=8))
-    with pytest.raises(cp.CalibprepError, match="float input needs values"):
+    with pytest.raises(cp.CalibprepError, match="uint8 pixels"):
         feeder(pixels, "x")
     assert feeder(pixels, "x", uint8_input=True)
 

@@ -90,7 +90,7 @@ def test_metadata_comes_first(cli):
 def test_one_scene_shows_nothing(cli):
     for number in range(12):
         save(picture(0, 64, 48) // 2 + 8 * number, f"scene/{number}.png")
-    assert "show no recipe" in cli("match m.onnx scene -o recipe.json", status=1).out
+    assert "No recipe stands out" in cli("match m.onnx scene -o recipe.json", status=1).out
     assert not Path("recipe.json").exists()
     assert "recipe-doubtful" not in cli("compare m.onnx m.onnx scene", WRONG_SCALE).err
 
