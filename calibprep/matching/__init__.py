@@ -86,7 +86,7 @@ def _from_model(
 ) -> RankedMatch:
     sources = [source for each in files[1:] for source in as_list(each)]
     if not sources:
-        raise UsageError("a model is given without photos", "Give MODEL SOURCE.")
+        raise UsageError("the model needs photos to be tried on", "Give MODEL SOURCE.")
     model = load_model(files[0])
     if output is not None:
         check_output(output, "recipe", [*model.files, *sources, *options.values()])
