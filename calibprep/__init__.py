@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from calibprep.recipes.recipe import Recipe
     from calibprep.stream import BatchStream
     from calibprep.tensorrt.calibrating import calibrate
-    from calibprep.tensorrt.cursor import Calibrator
+    from calibprep.tensorrt.calibrator import Calibrator
 
 __all__ = [
     "BatchStream",
@@ -41,7 +41,7 @@ __all__ = [
 # Imported on first use, so that `calibprep --help` does not wait for NumPy.
 _HOMES = {
     "BatchStream": "stream",
-    "Calibrator": "tensorrt.cursor",
+    "Calibrator": "tensorrt.calibrator",
     "Placement": "recipes.geometry",
     "Recipe": "recipes.recipe",
     "build": "building.from_images",

@@ -5,15 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.causes import Case, proved_causes, unguarded_float_layers
+from calibprep.evaluation.consistency import check_recipe
 from calibprep.evaluation.data import open_batches, overlap_problems
-from calibprep.evaluation.findings import Findings, verdict_problems
+from calibprep.evaluation.interpretation import Judging
 from calibprep.evaluation.judge import AT_ONCE, Judge
 from calibprep.evaluation.layers import Drop, worst_layers
-from calibprep.evaluation.options import Judging
 from calibprep.evaluation.pairing import Pairing
-from calibprep.evaluation.recipe_doubt import check_recipe
+from calibprep.evaluation.verdict import Findings, verdict_problems
 from calibprep.models.model import Model, load_model
 from calibprep.problems import Problem, StrPath, UsageError, warning
 from calibprep.problems.codes import MEANINGS
@@ -21,9 +20,9 @@ from calibprep.recipes.recipe import values_of
 from calibprep.runtimes import Candidate, named_model, onnx_runtime, open_runner
 from calibprep.runtimes.model_file import ModelRunner
 from calibprep.runtimes.runner import RuntimeFailure
+from calibprep.stream.samples import Batches
 from calibprep.system.files import check_output
-from calibprep.system.stages import announce
-from calibprep.system.workers import Progress, meanwhile
+from calibprep.system.workers import Progress, announce, meanwhile
 
 _STAGES = ("reading photos", "running both models", "checking the recipe")
 _TRACED_SAMPLES = 8

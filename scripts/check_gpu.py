@@ -23,7 +23,7 @@ from tensorrt_rig import Builder, load, make_empty_libraries  # noqa: E402
 
 import calibprep as cp  # noqa: E402
 from calibprep.feeders import tensorrt_calibrator  # noqa: E402
-from calibprep.tensorrt.cuda import DeviceBuffer  # noqa: E402
+from calibprep.tensorrt.network_inputs import DeviceBuffer  # noqa: E402
 
 DEVICE_TO_HOST = 2
 CONTEXT_OF_POINTER = 1

@@ -21,11 +21,10 @@ from PIL import Image
 
 import calibprep as cp
 from calibprep import comparison
-from calibprep.evaluation.consistency import SCALES, in_order, is_wide, with_values
+from calibprep.evaluation.consistency import SCALES, check_recipe, in_order, is_wide, with_values
 from calibprep.evaluation.data import open_photos
+from calibprep.evaluation.interpretation import Judging
 from calibprep.evaluation.judge import Judge
-from calibprep.evaluation.options import Judging
-from calibprep.evaluation.recipe_doubt import check_recipe
 from calibprep.matching.from_model import rank_recipes
 from calibprep.models.model import load_model
 from calibprep.quantization import pipeline

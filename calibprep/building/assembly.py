@@ -18,12 +18,18 @@ from calibprep.sampling.preprocessing import SampleSpec
 from calibprep.sampling.regions import Origin
 from calibprep.sets import manifest
 from calibprep.sets.manifest import Manifest
-from calibprep.sets.publishing import check_space
-from calibprep.sets.writing import SampleChecksums, SetWriter, file_shape
+from calibprep.sets.writing import SampleChecksums, SetWriter, check_space, file_shape
 from calibprep.system.arrays import Array, Sample, Shape
 from calibprep.system.workers import Workers
-from calibprep.targets import lists, rules
-from calibprep.targets.rules import Column, archive_for, columns_for, main_column
+from calibprep.targets import rules
+from calibprep.targets.rules import (
+    LIST_NAME,
+    StoredInput,
+    archive_for,
+    columns_for,
+    encode_list,
+    main_column,
+)
 
 _OF_THIS_RUN_ONLY = ("output-name", "unfilled-input")  # they name paths, which a manifest does not
 
@@ -83,7 +89,7 @@ class Assembly:
         if recipe:
             self.warnings += doubts(values_of(recipe)) + rules.value_warnings(self._tool, recipe)
         first_file = self._tool.stem.format(0) + FORMATS[self._tool.format].suffix
-        lists.encode_list(self._tool, self.folder, [first_file])  # for its errors
+        encode_list(self._tool, self.folder, [first_file])  # for its errors
         self._entries: list[manifest.Image] = []
         self._ranges: list[tuple[float, float]] = []
         self._likeness = Likeness()
@@ -153,7 +159,7 @@ class Assembly:
             **making,
         )
         with writing(self.folder):
-            (self._staging / lists.NAME).write_bytes(content.encoded_list(self.folder))
+            (self._staging / LIST_NAME).write_bytes(content.encoded_list(self.folder))
             (self._staging / manifest.NAME).write_bytes(manifest.encode(content))
         lows, highs = zip(*self._ranges[:count], strict=True)
         return BuildResult(
@@ -187,7 +193,7 @@ def _where(entry: manifest.Image) -> str:
     return f"in its region {entry.region}" if entry.region else "as a whole"
 
 
-def _as_stored(column: Column, array: Array) -> Array:
+def _as_stored(column: StoredInput, array: Array) -> Array:
     if column.by_recipe:
         return array
     arranged = column.served.arranged_as(column.stored, array)

@@ -11,9 +11,8 @@ import numpy as np
 
 from calibprep.building.assembly import Assembly, BuildResult, StoredSample
 from calibprep.problems import StrPath, boolean
-from calibprep.recipes.canvas import Fitted, Steps
+from calibprep.recipes.canvas import OPENCV_FILTERS, Fitted, Steps
 from calibprep.recipes.recipe import Recipe, steps_of
-from calibprep.recipes.resampling import OPENCV_FILTERS
 from calibprep.recipes.values import in_channel_order
 from calibprep.sampling.frames import extremes
 from calibprep.sampling.loading import Loader
@@ -22,13 +21,13 @@ from calibprep.sampling.picking import Picker
 from calibprep.sampling.preprocessing import Preprocessing, Transform
 from calibprep.sampling.recorded import RecordedSet
 from calibprep.sampling.regions import Origin
-from calibprep.sets.publishing import publishing
+from calibprep.sets.writing import publishing
 from calibprep.sources import as_list, open_sources
 from calibprep.sources.source import Source
 from calibprep.system.files import check_output
-from calibprep.system.opencv import opencv
+from calibprep.system.libraries import opencv
 from calibprep.system.workers import Workers
-from calibprep.targets.cutting import head_warnings
+from calibprep.targets.handover import head_warnings
 from calibprep.targets.table import target_named
 from calibprep.version import __version__
 

@@ -28,7 +28,7 @@ from calibprep.sampling.resolving import RECIPE_OPTIONS, check_layout, expected_
 from calibprep.sets import manifest
 from calibprep.sets.inventory import Expected, Inventory
 from calibprep.sets.opening import take_inventory
-from calibprep.sets.publishing import publishing
+from calibprep.sets.writing import publishing
 from calibprep.stream import BatchStream
 from calibprep.stream.stored import Recasting, SetReader, departures_from
 from calibprep.system.arrays import UNNAMED, Input, Sample, image_among

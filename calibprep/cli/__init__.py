@@ -14,7 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
-from calibprep.cli import build, compare, listings, match, quantize, terminal, validate
+from calibprep.cli import build, compare, match, quantize, terminal, validate
+from calibprep.cli.build import presets, targets
 from calibprep.cli.options import RARE, with_groups
 from calibprep.problems import CalibprepError, CalibprepWarning, UsageError, one_of
 from calibprep.problems.wording import nearest
@@ -31,8 +32,8 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "quantize": quantize.quantize,
     "calibrate": quantize.calibrate,
     "compare": compare.compare,
-    "presets": listings.presets,
-    "targets": listings.targets,
+    "presets": presets,
+    "targets": targets,
     "tasks": compare.tasks,
     "relist": build.relist,
 }

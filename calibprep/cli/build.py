@@ -1,4 +1,4 @@
-"""The commands that write a set: `build`, `convert` and `relist`."""
+"""`calibprep build`, `convert` and `relist`, and the lists of their presets and targets."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -114,15 +114,15 @@ def relist(path: Annotated[str, argument("SET", "A set that calibprep built.")])
 
     from calibprep.sets.manifest import read
     from calibprep.system.files import write_whole
-    from calibprep.targets import lists
+    from calibprep.targets.rules import LIST_NAME
 
     folder = Path(path)
     if not folder.is_dir():
         raise UsageError("no such folder", "Give a set that calibprep built.", folder)
     content = read(folder)
     listing = content.encoded_list(folder)
-    write_whole(folder / lists.NAME, listing)
-    terminal.say(f"Wrote {counted(len(listing.splitlines()), 'line')} to {folder / lists.NAME}")
+    write_whole(folder / LIST_NAME, listing)
+    terminal.say(f"Wrote {counted(len(listing.splitlines()), 'line')} to {folder / LIST_NAME}")
     return 0
 
 
@@ -150,4 +150,56 @@ def _write(
         terminal.say_json({"ok": True, **facts, "sources": content.sources, "next": steps})
     elif not output.quiet:
         terminal.say(*summary(result, content), "Next:", *(f"  {step}" for step in steps))
+    return 0
+
+
+# `calibprep presets` and `calibprep targets`.
+
+
+def presets() -> int:
+    """List the presets, and what each does.
+
+    Give one to build, validate or report:
+
+    \b
+     calibprep build photos/ -o calib --preset yolox --size 416
+    """
+    from calibprep.recipes.description import canvas_in_words, values_in_words
+    from calibprep.recipes.presets import PRESETS
+    from calibprep.recipes.recipe import Recipe
+
+    for name, row in PRESETS.items():
+        terminal.say(f"{name}: {row.about}")
+        if row.fields:
+            recipe = Recipe.preset(name)
+            terminal.say(f"  {canvas_in_words(recipe)}", f"  {values_in_words(recipe)}")
+        if row.aliases:
+            terminal.say(f"  also called {', '.join(row.aliases)}")
+    terminal.say("", "--size gives any of them another size.")
+    terminal.say("opencv-linear is known to equal OpenCV on x86-64 only.")
+    return 0
+
+
+def targets() -> int:
+    """List the tools that `build --for` writes for.
+
+    After the build, it prints the command for that tool:
+
+    \b
+     calibprep build photos/ -o calib --preset yolov8 --for rknn
+    """
+    from calibprep.targets import table
+
+    for name, row in table.TARGETS.items():
+        facts = [
+            f"one {row.format} file" if row.per_file == "all" else f"{row.format} files",
+            row.archive and "in a zip archive",
+            row.layout and row.layout.upper(),
+            "pixels, which the tool normalises"
+            if row.normalises == "tool"
+            else "normalised values",
+            row.lines and f"a list of {'absolute paths' if row.lines == 'absolute' else row.lines}",
+            row.advised and f"{row.advised:,} images or more",
+        ]
+        terminal.say(f"{name}: {row.about}", f"  {'; '.join(str(fact) for fact in facts if fact)}")
     return 0

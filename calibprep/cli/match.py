@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from calibprep.cli import terminal
-from calibprep.cli.judging import DecodingFlags
+from calibprep.cli.compare import DecodingFlags
 from calibprep.cli.options import Json, PhotoFlags, Text, argument, common, option
 from calibprep.problems.wording import counted
 

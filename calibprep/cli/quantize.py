@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from calibprep.cli.judging import JudgingFlags, OutputFlags, findings_lines, run_and_show
+from calibprep.cli.compare import JudgingFlags, OutputFlags, findings_lines, run_and_show
 from calibprep.cli.options import DataFlags, Text, argument, common, option
 from calibprep.problems.wording import counted, percent, some
 from calibprep.system.shell import shell_path
@@ -129,7 +129,7 @@ def calibrate(
 
 
 def _quantize_lines(result: "Quantized") -> Iterator[str]:
-    from calibprep.targets.trtexec import WORKSPACE_ADVICE
+    from calibprep.targets.tensorrt import WORKSPACE_ADVICE
 
     if result.int8_ms is None or result.float_ms is None:
         yield from _verdict_lines(result, "A simulation of it")

@@ -15,9 +15,9 @@ from calibprep.recipes.description import canvas_in_words, values_in_words
 from calibprep.sampling.picking import ROUTINE_SKIPS, skips_in_words
 from calibprep.sets.manifest import Manifest
 from calibprep.system.shell import shell_path
-from calibprep.targets import commands, lists
+from calibprep.targets import commands
 from calibprep.targets.handover import Handover, ToolInput, pixels_of
-from calibprep.targets.rules import archive_for, file_names, main_column
+from calibprep.targets.rules import LIST_NAME, archive_for, file_names, main_column
 
 
 def summary(result: BuildResult, content: Manifest) -> Iterator[str]:
@@ -118,7 +118,7 @@ def _instructions(result: BuildResult, content: Manifest, model: Model | None) -
                 pixels=pixels_of(served, own_recipe) if holds_pixels else None,
             )
         )
-    listing = folder / lists.NAME
+    listing = folder / LIST_NAME
     if target.lines == "absolute":
         listing = Path(os.path.realpath(listing))
     path = str(model) if model else None

@@ -1,7 +1,7 @@
 """Bytes to upright 8-bit RGB pixels, by content. The size is known before any pixel is decoded."""
 
 from calibprep.decoding import jpeg
-from calibprep.decoding.picture import Picture, Settings
+from calibprep.decoding.picture import DecodingSettings, Picture
 from calibprep.formats.picture_files import image_format
 from calibprep.problems import CalibprepError, DataError
 from calibprep.system.arrays import Array
@@ -26,7 +26,7 @@ def identify(head: bytes) -> str:
 
 
 def open_picture(
-    data: bytes, settings: Settings, max_pixels: int = MAX_PIXELS, min_side: int = 1
+    data: bytes, settings: DecodingSettings, max_pixels: int = MAX_PIXELS, min_side: int = 1
 ) -> Picture:
     """Read and check the header. Errors leave the file's name for the caller to fill in."""
     kind = identify(data)
@@ -51,7 +51,7 @@ def read_index_mask(data: bytes) -> Array:
     """Gives the H x W class indices of a PNG file, upright."""
     from calibprep.decoding.pillow import PillowPicture
 
-    picture = open_picture(data, Settings())
+    picture = open_picture(data, DecodingSettings())
     if isinstance(picture, PillowPicture) and picture.kind == "PNG":
         if (indices := picture.class_indices()) is not None:
             return indices
@@ -62,7 +62,7 @@ def read_index_mask(data: bytes) -> Array:
     raise DataError("annotations-unused", "", f"is a mask {found}, expected class indices", hint)
 
 
-def _open(kind: str, data: bytes, settings: Settings) -> Picture:
+def _open(kind: str, data: bytes, settings: DecodingSettings) -> Picture:
     if kind == "JPEG":
         return jpeg.Jpeg(data, settings)
     if kind == "PPM" and data[1] in b"567":

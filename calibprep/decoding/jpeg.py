@@ -7,10 +7,10 @@ import struct
 import numpy as np
 import simplejpeg
 
-from calibprep.decoding.picture import Picture, Settings, exif_orientation
+from calibprep.decoding.picture import DecodingSettings, Picture, exif_orientation
 from calibprep.problems import warning
 from calibprep.system.arrays import Array
-from calibprep.system.pillow import strictly
+from calibprep.system.libraries import strictly
 
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _MARKER_OR_END = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
@@ -26,7 +26,7 @@ _DOUBTFUL = re.compile("extraneous bytes|end of JPEG file|Invalid SOS|JFIF|Adobe
 class Jpeg(Picture):
     kind = "JPEG"
 
-    def __init__(self, data: bytes, settings: Settings) -> None:
+    def __init__(self, data: bytes, settings: DecodingSettings) -> None:
         self._data = data
         self._segments, self._scan_at = _header_segments(data)
         frame = next((at for marker, at, _ in self._segments if marker in _FRAMES), None)

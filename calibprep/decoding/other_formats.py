@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 
-from calibprep.decoding.picture import Picture, Settings
+from calibprep.decoding.picture import DecodingSettings, Picture
 from calibprep.formats.picture_files import MAX_PPM_HEADER_BYTES, Netpbm, parse_netpbm
 from calibprep.problems import DataError, warning
 from calibprep.system.arrays import Array
-from calibprep.system.extras import install_hint
+from calibprep.system.libraries import install_hint
 
 # Binary Netpbm (P5, P6, P7) at any maxval.
 
@@ -17,7 +17,7 @@ from calibprep.system.extras import install_hint
 class BinaryNetpbm(Picture):
     kind = "Netpbm"
 
-    def __init__(self, data: bytes, settings: Settings) -> None:
+    def __init__(self, data: bytes, settings: DecodingSettings) -> None:
         self._data = data
         self._header = _pam_header(data) if data.startswith(b"P7") else parse_netpbm(data)
         super().__init__(self._header.width, self._header.height, settings)
@@ -61,7 +61,7 @@ def _pam_header(data: bytes) -> Netpbm:
 class Heif(Picture):
     kind = "HEIC"
 
-    def __init__(self, data: bytes, settings: Settings) -> None:
+    def __init__(self, data: bytes, settings: DecodingSettings) -> None:
         try:
             import pillow_heif
         except ImportError as cause:

@@ -17,7 +17,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-class Settings(NamedTuple):
+class DecodingSettings(NamedTuple):
     background: tuple[int, int, int] = (0, 0, 0)
     source_range: tuple[float, float] | None = None
 
@@ -27,7 +27,7 @@ class Picture:
 
     kind = ""
 
-    def __init__(self, width: int, height: int, settings: Settings) -> None:
+    def __init__(self, width: int, height: int, settings: DecodingSettings) -> None:
         self.width, self.height, self.settings = width, height, settings
         self.warnings: list[Problem] = []
         self.orientation = 1

@@ -11,14 +11,14 @@ from PIL import Image, __version__
 from calibprep.decoding.picture import (
     ORIENTATION_TAG,
     RANGE_HINT,
+    DecodingSettings,
     Picture,
-    Settings,
     exif_orientation,
     turned_upright,
 )
 from calibprep.problems import DataError, warning
 from calibprep.system.arrays import Array
-from calibprep.system.pillow import strictly
+from calibprep.system.libraries import strictly
 
 _BITS, _PHOTOMETRIC, _PLANAR, _SAMPLE_FORMAT = 258, 262, 284, 339  # TIFF tags
 _BMP_RLE4 = 2
@@ -28,7 +28,7 @@ _NATIVE = "16L" if sys.byteorder == "little" else "16B"
 
 
 class PillowPicture(Picture):
-    def __init__(self, kind: str, data: bytes, settings: Settings) -> None:
+    def __init__(self, kind: str, data: bytes, settings: DecodingSettings) -> None:
         self.kind, self._data = kind, data
         try:
             self._image = strictly(self._open)

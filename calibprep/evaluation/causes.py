@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.interpretation import finite, samples_of
 from calibprep.evaluation.pairing import Pairing, Results
 from calibprep.evaluation.probe import are_shares, sigmoid, softmax
@@ -21,6 +20,7 @@ from calibprep.problems.wording import counted, percent, some
 from calibprep.recipes.values import Values
 from calibprep.runtimes import Candidate, Feed, Outputs, Runner, onnx_runtime
 from calibprep.runtimes.model_file import ModelRunner
+from calibprep.sampling.regions import Origin
 from calibprep.system.arrays import Array
 
 Change = Callable[[Array], Array]

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from calibprep.evaluation.answers.boxes import Boxes
-from calibprep.evaluation.batches import Batches, Origin
 from calibprep.evaluation.interpretation import Interpretation, finite, samples_of
 from calibprep.evaluation.overlap import iou
 from calibprep.evaluation.own_code import OwnDecoder, OwnMetric, unread_columns
 from calibprep.evaluation.signal import OutputSignal, Signal
 from calibprep.runtimes import Outputs, Runner
+from calibprep.sampling.regions import Origin
+from calibprep.stream.samples import Batches
 from calibprep.system.arrays import Array
 
 Telling = Sequence[tuple[Outputs, Origin]]  # the samples in which the float model finds most

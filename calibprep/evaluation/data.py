@@ -7,18 +7,19 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from calibprep.evaluation.batches import Batches, Origin
 from calibprep.evaluation.labelling import with_labels_from, with_own_labels
 from calibprep.models.model import PHOTOS_KEY, SHORT_HASH, Model
 from calibprep.problems import CalibprepError, DataError, Problem, UsageError, warning
 from calibprep.problems.wording import counted
 from calibprep.recipes.geometry import Placement
 from calibprep.sampling.options import DEFAULT_COUNT, MAX_COUNT, Options
+from calibprep.sampling.regions import Origin
 from calibprep.sampling.resolving import NO_RECIPE
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.opening import first_look, is_surely_a_set
 from calibprep.sources import Narrowing, open_sources
 from calibprep.stream.opening import Kind, open_samples
+from calibprep.stream.samples import Batches
 from calibprep.system.files import checksum, file_checksum
 from calibprep.validation import UnusableSet
 

@@ -10,24 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibprep.evaluation import scoring
-from calibprep.evaluation.agreement import Agreement
 from calibprep.evaluation.answers.answer import Answers, Marks, Tally
 from calibprep.evaluation.answers.boxes import LEAST_SCORE
-from calibprep.evaluation.batches import Batch, Batches, Origin
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.coverage import Coverage
-from calibprep.evaluation.findings import Findings, WorstSample
-from calibprep.evaluation.interpretation import finite, interpretation_of, samples_of
+from calibprep.evaluation.interpretation import Judging, finite, interpretation_of, samples_of
 from calibprep.evaluation.labelling import LABEL_FORMS
-from calibprep.evaluation.options import Judging
 from calibprep.evaluation.own_code import OwnMetric
 from calibprep.evaluation.pairing import Results, take_probes
+from calibprep.evaluation.scoring import Agreement
 from calibprep.evaluation.signal import Signal, worst_db
-from calibprep.evaluation.verdict import OWN_SCORE, Evidence, decide
+from calibprep.evaluation.verdict import OWN_SCORE, Evidence, Findings, WorstSample, decide
 from calibprep.models.model import Model
 from calibprep.problems import Problem, UsageError, warning
 from calibprep.runtimes import Outputs, Runner, open_runner
 from calibprep.runtimes.runner import bytes_of
+from calibprep.sampling.regions import Origin
+from calibprep.stream.samples import Batch, Batches
 from calibprep.system.files import MIB
 from calibprep.system.workers import Workers, usable_cores
 

@@ -15,14 +15,14 @@ from typing import Any, cast
 import numpy as np
 
 from calibprep.decoding import MAX_PIXELS, open_picture
-from calibprep.decoding.picture import Settings, turned_upright
-from calibprep.evaluation.batches import Batches
+from calibprep.decoding.picture import DecodingSettings, turned_upright
 from calibprep.formats.picture_files import MAX_FILE_BYTES
 from calibprep.problems import DataError, UsageError, warning
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.sampling.regions import Size, upright_edges
 from calibprep.sources import open_sources
 from calibprep.sources.source import AnnotatedObject, Box, Narrowing, Source
+from calibprep.stream.samples import Batches
 from calibprep.system.arrays import Array
 from calibprep.system.files import checksum
 
@@ -183,7 +183,7 @@ class _LabelPlacer:
     @cached_property
     def _header(self) -> tuple[Size, int]:
         """The upright size and the EXIF orientation."""
-        picture = open_picture(_bytes_of(self._source, self._name), Settings())
+        picture = open_picture(_bytes_of(self._source, self._name), DecodingSettings())
         return picture.upright_size, picture.orientation
 
 

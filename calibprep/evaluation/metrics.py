@@ -169,7 +169,7 @@ def mean_average_precision(
     return _bootstrapped(metric, scores[0], scores[1], len(reference))
 
 
-class _Ranking(NamedTuple):
+class _RankedDetections(NamedTuple):
     """One class's detections in all photos, best first, down to the last that is matched."""
 
     photos: Array
@@ -179,7 +179,7 @@ class _Ranking(NamedTuple):
     photos_of_objects: Array
 
 
-def _average_precision(ranking: _Ranking, weights: Array, objects: Array) -> Array:
+def _average_precision(ranking: _RankedDetections, weights: Array, objects: Array) -> Array:
     """As COCOeval accumulates it. Its own loops are too slow to repeat for every resample."""
     counted = weights[:, ranking.photos]
     own = counted[:, None, ranking.matched]
@@ -193,7 +193,9 @@ def _average_precision(ranking: _Ranking, weights: Array, objects: Array) -> Arr
     return result
 
 
-def _rankings(photos: Sequence[Detections], classes: Mapping[int, ClassId]) -> Iterator[_Ranking]:
+def _rankings(
+    photos: Sequence[Detections], classes: Mapping[int, ClassId]
+) -> Iterator[_RankedDetections]:
     photos_of_objects = defaultdict(list)
     for number, photo in enumerate(photos):
         for place in np.flatnonzero(~photo.is_ignored):
@@ -210,7 +212,7 @@ def _rankings(photos: Sequence[Detections], classes: Mapping[int, ClassId]) -> I
         own = np.flatnonzero((kinds == kind) & can_count)
         own = own[np.argsort(-scores[own], kind="stable")]
         matched = np.flatnonzero((is_right[own] | is_ignored[own]).any(axis=1))
-        yield _Ranking(
+        yield _RankedDetections(
             owners[own[: matched.max(initial=-1) + 1]],
             matched,
             is_right[own[matched]].T,

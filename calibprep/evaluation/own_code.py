@@ -9,12 +9,11 @@ import numpy as np
 
 from calibprep.evaluation.answers import answers_from
 from calibprep.evaluation.answers.answer import Answers
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.metrics import Labelled, mean_score
 from calibprep.evaluation.signal import OutputSignal
 from calibprep.problems import DataError
 from calibprep.runtimes.runner import Outputs
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.system.arrays import Array
 from calibprep.system.user_code import UserFunction
 

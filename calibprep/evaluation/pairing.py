@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.batches import Batch
 from calibprep.evaluation.saved_order import OrderCheck
 from calibprep.models import heads
 from calibprep.models.graph import Graph
@@ -24,6 +23,7 @@ from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import counted, dimensions, some
 from calibprep.runtimes.onnx_runtime import Session
 from calibprep.runtimes.runner import RAW, Candidate, Outputs, bytes_of, described, form_of, running
+from calibprep.stream.samples import Batch
 from calibprep.system.arrays import Array, Shape
 from calibprep.system.files import MIB
 

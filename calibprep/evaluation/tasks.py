@@ -13,7 +13,7 @@ from calibprep.evaluation.answers.depth import Depth
 from calibprep.evaluation.answers.embedding import Embedding
 from calibprep.evaluation.answers.label import Label, Text
 from calibprep.evaluation.answers.mask import Mask
-from calibprep.evaluation.answers.picture import Picture
+from calibprep.evaluation.answers.picture import PictureAnswer
 from calibprep.evaluation.answers.tags import Tags
 from calibprep.evaluation.probe import (
     Certainty,
@@ -248,9 +248,9 @@ def _picture(probe: Probe, name: str, probed: Array) -> _Reader | None:
     darkest, brightest = np.percentile(probed, [2, 98])
     black, white = (0, 255) if brightest > 4 else (-1, 1) if darkest < -0.3 else (0, 1)
 
-    def answer(values: Array) -> Picture:
+    def answer(values: Array) -> PictureAnswer:
         pixels = _channels_last(values, axis)[0].astype(np.float32)
-        return Picture(((pixels - black) / (white - black)).clip(0, 1))
+        return PictureAnswer(((pixels - black) / (white - black)).clip(0, 1))
 
     note = f"The pictures are read with {black} for black and {white} for white."
     return _Reader(answer, "possible", axis or 0, note=note)

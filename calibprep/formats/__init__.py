@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
-from calibprep.formats import batch, npy, onnx_tensor
 from calibprep.formats.header import Header
 from calibprep.formats.picture_files import (
     decode_png,
@@ -11,6 +10,14 @@ from calibprep.formats.picture_files import (
     inspect_png,
     inspect_ppm,
     ppm_header,
+)
+from calibprep.formats.tensor_files import (
+    batch_header,
+    inspect_batch,
+    inspect_npy,
+    inspect_onnx,
+    npy_header,
+    onnx_header,
 )
 from calibprep.problems import DataError, Problem, StrPath
 from calibprep.system.arrays import Array, Shape
@@ -37,11 +44,11 @@ class Format(NamedTuple):
 
 FORMATS = {
     "ppm": Format(".ppm", ppm_header, inspect_ppm, is_picture=True),
-    "npy": Format(".npy", npy.header, npy.inspect),
+    "npy": Format(".npy", npy_header, inspect_npy),
     "png": Format(".png", _no_header, inspect_png, True, encode_png, decode_png),
     "raw": Format(".raw"),
-    "batch": Format(".batch", batch.header, batch.inspect),
-    "pb": Format(".pb", onnx_tensor.header, onnx_tensor.inspect),
+    "batch": Format(".batch", batch_header, inspect_batch),
+    "pb": Format(".pb", onnx_header, inspect_onnx),
     # Photos, which some tools take as they are. They are checked but never written.
     "jpg": Format(".jpg", is_picture=True),
     "bmp": Format(".bmp", is_picture=True),

@@ -10,7 +10,7 @@ import numpy as np
 from calibprep.formats.header import Header, refuse
 from calibprep.problems import DataError, Problem, error
 from calibprep.system.arrays import Array, Shape
-from calibprep.system.pillow import strictly
+from calibprep.system.libraries import strictly
 
 HEAD_BYTES = 64
 MAX_FILE_BYTES = 512 << 20  # a 120-megapixel RGB image takes 360 MB uncompressed

@@ -8,9 +8,8 @@ from calibprep.evaluation import consistency
 from calibprep.evaluation.answers.answer import Answers, Marks
 from calibprep.evaluation.consistency import SHARE_OF_TOO_NARROW, Rehearsal, is_wide, with_values
 from calibprep.evaluation.data import open_photos
-from calibprep.evaluation.interpretation import Interpretation, interpretation_of
+from calibprep.evaluation.interpretation import Interpretation, Judging, interpretation_of
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.options import Judging
 from calibprep.evaluation.scoring import Scoring, marks_of
 from calibprep.models.model import Model, load_model
 from calibprep.problems import Problem, StrPath, UsageError, warning, whole_number
@@ -34,7 +33,7 @@ _LEAST_BOX_SCORE = 0.01
 _PROBED_BATCHES = 2  # with each of the values
 
 
-class Candidate(NamedTuple):
+class RankedRecipe(NamedTuple):
     recipe: Recipe
     score: float | None  # in the metric's points, or else its consistency as a share of the best
     is_tied: bool = True  # whether the photos cannot tell it from the first
@@ -45,7 +44,7 @@ class Ranking:
     """`basis` says what put the first candidate first. `metric` is None without labels."""
 
     basis: Literal["metadata", "labels", "consistency", "nothing"]
-    candidates: list[Candidate]
+    candidates: list[RankedRecipe]
     task: str | None
     samples: int
     metric: str | None
@@ -66,7 +65,7 @@ def rank_recipes(
 ) -> Ranking:
     """`size` is for a model that leaves its own open, and `count` the most photos to use."""
     count = DEFAULT_COUNT if count is None else whole_number("--count", count, 2, MOST_COUNT)
-    search = _Search(load_model(model), source, size, count, progress, choice)
+    search = _RecipeSearch(load_model(model), source, size, count, progress, choice)
     search.interpret(Judging(task=task, decode=decode, classes=classes))
     metric = None
     if labelled := search.by_labels():
@@ -80,7 +79,9 @@ def rank_recipes(
     if settled := search.settled:
         score = next((each.score for each in candidates if each.recipe == settled), None)
         others = [each._replace(is_tied=False) for each in candidates if each.recipe != settled]
-        return replace(ranking, basis="metadata", candidates=[Candidate(settled, score), *others])
+        return replace(
+            ranking, basis="metadata", candidates=[RankedRecipe(settled, score), *others]
+        )
     if not candidates:
         raise search.refusal()
     if metric:
@@ -92,7 +93,7 @@ def rank_recipes(
     return replace(ranking, basis="consistency") if search.has_evidence else ranking
 
 
-class _Search:
+class _RecipeSearch:
     interpretation: Interpretation
 
     def __init__(
@@ -142,7 +143,7 @@ class _Search:
             is_square = self.start.width == self.start.height  # unlike a line of text or a person
             self.start = replace(self.start, **_FITS[usual_fit if is_square else "stretch"])
 
-    def by_labels(self) -> tuple[str, list[Candidate]] | None:
+    def by_labels(self) -> tuple[str, list[RankedRecipe]] | None:
         """The metric and the candidates, if the source has labels that the model can earn."""
         if not self.interpretation.task or self.rehearsal(self.start).batches.truth is None:
             return None
@@ -159,14 +160,14 @@ class _Search:
         best_fit = _FITS[_best_first(scores)[0].fit]
         scores |= self._scores([replace(recipe, **best_fit) for recipe in hopeful])
         best, *others = _best_first(scores)
-        candidates = [Candidate(best, scores[best].float)]
+        candidates = [RankedRecipe(best, scores[best].float)]
         for recipe in others:
             paired = self._paired(best, recipe)
             is_tied = paired is None or paired.interval[0] <= 0
-            candidates.append(Candidate(recipe, scores[recipe].float, is_tied))
+            candidates.append(RankedRecipe(recipe, scores[recipe].float, is_tied))
         return scores[best].metric, candidates
 
-    def by_consistency(self) -> list[Candidate]:
+    def by_consistency(self) -> list[RankedRecipe]:
         """Empty if the model's answers are of a kind that it says nothing about."""
         if not self.interpretation.task or not consistency.has_classes(self._first_answers()):
             return []
@@ -184,7 +185,7 @@ class _Search:
             rehearsal.shows_many_scenes(self._count) and best.is_evidence and not is_nonsense
         )
         candidates = [
-            Candidate(
+            RankedRecipe(
                 with_values(self.start, values),
                 each.consistency / (best.consistency or 1),
                 not (self.has_evidence and best.is_better_than(each)),

@@ -21,6 +21,7 @@ from calibprep.matching.evidence import (
     spell_values,
 )
 from calibprep.problems import UsageError
+from calibprep.recipes.canvas import FILTERS, usable_filters
 from calibprep.recipes.description import RecipeDifference, aspects, differences
 from calibprep.recipes.fields import number, parsed, values_in
 from calibprep.recipes.geometry import (
@@ -36,7 +37,6 @@ from calibprep.recipes.geometry import (
 )
 from calibprep.recipes.presets import PRESETS, Fields
 from calibprep.recipes.recipe import Recipe, completed, fields_of, steps_of
-from calibprep.recipes.resampling import FILTERS, usable_filters
 from calibprep.recipes.values import in_channel_order
 from calibprep.system.arrays import Array
 

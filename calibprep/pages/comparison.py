@@ -14,11 +14,10 @@ from PIL import Image
 
 from calibprep.evaluation.answers.answer import Answers, Drawing, Outline
 from calibprep.evaluation.class_order import ClassNames
-from calibprep.evaluation.findings import VERDICT_CODES, WorstSample
 from calibprep.evaluation.judge import Difference, Judge, Judgement
 from calibprep.evaluation.overlap import iou
-from calibprep.evaluation.verdict import MEANINGS
-from calibprep.pages.pictures import encoded
+from calibprep.evaluation.verdict import MEANINGS, VERDICT_CODES, WorstSample
+from calibprep.pages.page import encoded
 from calibprep.problems import StrPath, grouped
 from calibprep.problems.wording import counted, percent, visible
 from calibprep.system.arrays import Array

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from calibprep.evaluation.batches import Batches, Feed
 from calibprep.models.graph import Graph, Node, attribute, is_layer
 from calibprep.quantization.ranges import Histogram, Range
 from calibprep.runtimes.stages import Stages
+from calibprep.stream.samples import Batches, Feed
 from calibprep.system.arrays import Array, Shape
 from calibprep.system.workers import Workers, usable_cores
 

@@ -5,16 +5,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calibprep.evaluation.batches import Batches
+from calibprep.evaluation.consistency import RecipeCheck, check_recipe
 from calibprep.evaluation.data import CalibrationData, open_calibration
-from calibprep.evaluation.findings import Findings, verdict_problems
+from calibprep.evaluation.interpretation import Judging
 from calibprep.evaluation.judge import Judge
 from calibprep.evaluation.layers import worst_layers
-from calibprep.evaluation.options import Judging
-from calibprep.evaluation.recipe_doubt import RecipeCheck, check_recipe
-from calibprep.models.graph import Graph, is_layer
+from calibprep.evaluation.verdict import Findings, verdict_problems
+from calibprep.models.graph import Graph, is_layer, refuse_plugins
 from calibprep.models.model import Model
-from calibprep.models.plugins import refuse_plugins
 from calibprep.problems import Problem, one_of, warn, warning
 from calibprep.problems.wording import counted
 from calibprep.quantization import float_layers
@@ -23,9 +21,10 @@ from calibprep.quantization.quantizer import Quantizer
 from calibprep.quantization.ranges import METHODS
 from calibprep.quantization.schemes import Scheme
 from calibprep.runtimes import onnx_runtime
+from calibprep.stream.samples import Batches
 from calibprep.system.files import check_output
 from calibprep.system.linux import release_freed_memory
-from calibprep.system.stages import announce
+from calibprep.system.workers import announce
 
 _TUNING_SAMPLES = 32
 _LEAST_TO_MEASURE = 40  # labelled samples, on which the search can aim at --max-loss

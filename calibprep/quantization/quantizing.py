@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from calibprep.evaluation.data import photo_record
-from calibprep.evaluation.options import Judging
+from calibprep.evaluation.interpretation import Judging
 from calibprep.models.graph import Graph, onnx
 from calibprep.models.model import load_model
 from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
 from calibprep.quantization import pipeline
-from calibprep.quantization.loading import Written
 from calibprep.quantization.pipeline import Quantization, QuantizeOptions
-from calibprep.quantization.schemes import SCHEMES, Scheme
+from calibprep.quantization.schemes import SCHEMES, Scheme, Written
 from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
-from calibprep.targets import trtexec
+from calibprep.targets import tensorrt
 
 
 @dataclass(frozen=True)
@@ -105,8 +104,8 @@ def quantize(
         recipe, image_input = outcome.calibration.recipe, outcome.calibration.image_input
         script = list(scheme.script(Written(output, Graph(quantized), recipe, image_input)))
     elif target == "tensorrt":
-        shapes = trtexec.dynamic_shapes(model.graph, trial.quantizer.observed.shapes)
-        commands = trtexec.commands_for_qdq(output, shapes)
+        shapes = tensorrt.dynamic_shapes(model.graph, trial.quantizer.observed.shapes)
+        commands = tensorrt.commands_for_qdq(output, shapes)
     else:
         with onnx_runtime.running(model):
             first = outcome.calibration[0].feed

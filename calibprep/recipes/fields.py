@@ -9,8 +9,8 @@ import numpy as np
 
 from calibprep.problems import StrPath, UsageError, boolean, one_of, whole_number
 from calibprep.problems.wording import nearest
+from calibprep.recipes.canvas import FILTERS
 from calibprep.recipes.geometry import ANCHORS, CROP_ROUNDINGS, FITS, ROUNDINGS
-from calibprep.recipes.resampling import FILTERS
 from calibprep.recipes.values import CHANNELS, DTYPES, LAYOUTS, Values, channel_count
 
 MAX_SIDE = 16_384

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from calibprep import decoding
-from calibprep.decoding.picture import Picture, Settings
+from calibprep.decoding.picture import DecodingSettings, Picture
 from calibprep.formats.picture_files import MAX_FILE_BYTES
 from calibprep.problems import StrPath, UsageError, checked_path, warn
 from calibprep.problems.wording import dimensions
@@ -224,7 +224,7 @@ def plain_pixels(recipe: Recipe) -> Recipe:
 
 
 def open_for(recipe: Recipe, data: bytes, *limits: int) -> Picture:
-    return decoding.open_picture(data, Settings(recipe.fill, recipe.source_range), *limits)
+    return decoding.open_picture(data, DecodingSettings(recipe.fill, recipe.source_range), *limits)
 
 
 def _fit_file(recipe: Recipe, path: StrPath) -> Fitted:

@@ -6,9 +6,8 @@ from typing import Any
 
 from calibprep.models.model import Model, load_model
 from calibprep.problems import StrPath, UsageError, checked_path
-from calibprep.runtimes.function import FunctionRunner
 from calibprep.runtimes.model_file import ModelRunner
-from calibprep.runtimes.runner import Candidate, Feed, Outputs, Runner
+from calibprep.runtimes.runner import Candidate, Feed, FunctionRunner, Outputs, Runner
 from calibprep.runtimes.saved import SavedOutputs
 from calibprep.system.user_code import load_function, user_function
 

@@ -4,18 +4,27 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import numpy as np
 
 from calibprep.models.graph import MOVING_TYPES, Graph, Node
-from calibprep.models.model import Model
+from calibprep.models.model import Model, tflite_tensors
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import DataError
 from calibprep.problems.wording import some
-from calibprep.runtimes import litert, onnx_runtime
-from calibprep.runtimes.runner import Candidate, Feed, Outputs, described, one_by_one, running
+from calibprep.runtimes import onnx_runtime
+from calibprep.runtimes.runner import (
+    Candidate,
+    Feed,
+    Outputs,
+    calling,
+    described,
+    one_by_one,
+    running,
+)
 from calibprep.system.arrays import Array, Shape
-from calibprep.system.extras import require
+from calibprep.system.libraries import require
 from calibprep.system.workers import usable_cores
 
 Axes = Shape | None  # how an array is transposed, if at all
@@ -56,7 +65,7 @@ class ModelRunner(Candidate):
                 threads = max(1, usable_cores() - at_once + 1)
                 self._infer = onnx_runtime.session_for(model.graph, threads, no_saturation)
             else:  # an interpreter holds the tensors of one batch
-                self._infer, at_once = litert.Interpreter(model.path), 1
+                self._infer, at_once = Interpreter(model.path), 1
         self._turn = threading.Semaphore(at_once)
         if any(each.quantization for each in [*self._inputs, *self._outputs]):
             self.notes.append(
@@ -219,3 +228,34 @@ def _scaled_by(node: Node | None, op_type: str, tensor: TensorSpec, graph: Graph
         return tensor
     quantization = terms[0].item(), terms[1].item() if len(terms) > 1 else 0
     return tensor._replace(dtype="float32", quantization=quantization, stored_dtype=tensor.dtype)
+
+
+# The calls into LiteRT, which runs TFLite files.
+
+
+class Interpreter:
+    """Takes and gives tensors in the types that the file states, by their names."""
+
+    def __init__(self, path: Path) -> None:
+        litert = require("ai_edge_litert.interpreter", "litert", "running a TFLite model")
+        with calling("LiteRT"):
+            self._interpreter = litert.Interpreter(os.fspath(path), num_threads=usable_cores())
+            self._inputs, self._outputs = tflite_tensors(self._interpreter)
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def __call__(self, feed: Feed) -> Outputs:
+        with calling("LiteRT"):
+            return self._invoke(feed)
+
+    def _invoke(self, feed: Feed) -> Outputs:
+        interpreter = self._interpreter
+        shapes = {name: array.shape for name, array in feed.items()}
+        if shapes != self._shapes:
+            for name, shape in shapes.items():
+                interpreter.resize_tensor_input(self._inputs[name]["index"], shape)
+            interpreter.allocate_tensors()
+            self._shapes = shapes
+        for name, array in feed.items():
+            interpreter.set_tensor(self._inputs[name]["index"], array)
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(each["index"]) for name, each in self._outputs.items()}

@@ -14,7 +14,7 @@ from calibprep.models.graph import Graph, copy_of, onnx
 from calibprep.problems import StrPath
 from calibprep.runtimes import runner
 from calibprep.runtimes.runner import Feed, Outputs, RuntimeFailure, calling
-from calibprep.system.extras import require
+from calibprep.system.libraries import require
 from calibprep.system.workers import usable_cores
 
 # Settings of a session. The first keeps the integer kernels, but never lets their sums saturate.

@@ -1,6 +1,6 @@
-"""What every runner is, and what runners share."""
+"""What every runner is and what runners share, and the user's own function as a runner."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from calibprep.models.model import Model
 from calibprep.problems import DataError, StrPath
 from calibprep.problems.wording import dimensions, some
 from calibprep.system.arrays import Array
+from calibprep.system.user_code import UserFunction
 
 Feed = dict[str, Array]
 Outputs = dict[str, Any]  # mostly arrays, but an ONNX model can give sequences too
@@ -112,3 +113,52 @@ def described(arrays: Outputs) -> str:
     """Such as "'boxes' (1x100x4 float32), 'scores' (400 bytes)"."""
     forms = _forms(arrays).items()
     return some([f"{name!r} ({form})" if name else form for name, form in forms], 12)
+
+
+# The user's function as a runner: the door to a simulator, an emulator or an engine.
+
+
+class FunctionRunner(Candidate):
+    """Arrays are copied both ways, as a function may work in place or use its buffers again."""
+
+    def __init__(self, function: UserFunction) -> None:
+        self.name = function.name
+        self.notes: list[str] = []
+        self._function = function
+
+    def run(self, feed: Feed, indices: Sequence[int]) -> Outputs:
+        return one_by_one(self._run_one, feed, indices, self.name)
+
+    def _run_one(self, feed: Feed, index: int) -> Outputs:
+        try:
+            result = self._function({name: array.copy() for name, array in feed.items()})
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as cause:
+            message = f"raised {type(cause).__name__} for sample {index}: {str(cause)[:500]}"
+            hint = f"It gets one dict, with {described(feed)}."
+            raise DataError("function-failed", self.name, message, hint) from cause
+        if not isinstance(result, Mapping) or not result:
+            raise self._wrong_form(f"returned {_kind_of(result)} for sample {index}")
+        return {str(name): self._numbers(name, values) for name, values in result.items()}
+
+    def _numbers(self, name: object, values: Any) -> Array:
+        message = f"returned {_kind_of(values)} as {name!r}"
+        try:
+            array = np.asarray(values).copy()
+        except Exception as cause:  # a tensor on a GPU, or a ragged list
+            raise self._wrong_form(f"{message} ({str(cause)[:200]})") from cause
+        if array.dtype.kind not in "biuf":
+            raise self._wrong_form(message)
+        return array
+
+    def _wrong_form(self, found: str) -> DataError:
+        message = f"{found}, expected a dict of arrays of numbers"
+        hint = 'Return each output by its name, with a batch axis, as in {"output0": array}.'
+        return DataError("function-failed", self.name, message, hint)
+
+
+def _kind_of(value: Any) -> str:
+    if isinstance(value, Mapping) and not value:
+        return "an empty dict"
+    return "None" if value is None else f"an object of type {type(value).__name__}"

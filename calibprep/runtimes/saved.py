@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from calibprep.formats import npy
+from calibprep.formats.tensor_files import inspect_npy
 from calibprep.problems import CalibprepError, DataError, reading
 from calibprep.problems.wording import counted, some
 from calibprep.runtimes.runner import RAW, Candidate, Feed, Outputs, one_by_one
 from calibprep.system.arrays import Array
-from calibprep.system.extras import require
 from calibprep.system.files import MIB, check_size, read_bytes
+from calibprep.system.libraries import require
 from calibprep.system.text import decode_text, parse_json
 
 Numbers = tuple[int, ...]  # those in a name
@@ -176,7 +176,7 @@ def _raw(data: bytes, path: Path) -> dict[str, Array]:
 
 
 def _npy(data: bytes, path: Path) -> dict[str, Array]:
-    _, problems = npy.inspect(io.BytesIO(data), len(data))
+    _, problems = inspect_npy(io.BytesIO(data), len(data))
     # An output may be empty, as when no box is left after NMS.
     if faults := [problem for problem in problems if problem.code != "zero-size"]:
         raise DataError.of(faults[0], path)

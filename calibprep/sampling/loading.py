@@ -7,7 +7,7 @@ from functools import partial
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from calibprep import decoding
-from calibprep.decoding.picture import Picture, Settings
+from calibprep.decoding.picture import DecodingSettings, Picture
 from calibprep.formats.picture_files import HEAD_BYTES, MAX_FILE_BYTES
 from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.recipes.canvas import Fitted, Steps
@@ -47,7 +47,9 @@ class Loader:
     ) -> None:
         self.source, self.recipe, self.options, self.workers = source, recipe, options, workers
         self._steps = steps_of(recipe) if recipe else None
-        self._settings = Settings(recipe.fill, recipe.source_range) if recipe else Settings()
+        self._settings = (
+            DecodingSettings(recipe.fill, recipe.source_range) if recipe else DecodingSettings()
+        )
         self._files, self._pixels = workers.budget(FILE_BUDGET), workers.budget(PIXEL_BUDGET)
         self._cuts = options.cuts_regions
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibprep.formats import axes
-from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.formats.tensor_files import ONNX_DTYPES
 from calibprep.models.model import Model
 from calibprep.models.tensors import TensorSpec
 from calibprep.problems import DataError, Problem, UsageError, one_of, warn, warning
@@ -184,7 +184,7 @@ def _numbers(value: Any, origin: str) -> Array:
         raise _bad_sample(
             origin, f"gives a {type(value).__name__} that is no array ({cause})"
         ) from cause
-    if array.dtype.name not in DTYPES.values() or not array.size:
+    if array.dtype.name not in ONNX_DTYPES.values() or not array.size:
         found = type(value).__name__ if array.size else "an empty array"
         raise _bad_sample(origin, f"gives {found}, expected an array of numbers")
     return np.array(array, array.dtype.name, order="C")

@@ -19,13 +19,20 @@ from calibprep.problems import DataError, Problem, UsageError, error, warning
 from calibprep.problems.wording import dimensions, some
 from calibprep.recipes.fields import without
 from calibprep.recipes.values import channel_count
-from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, header_problems
-from calibprep.sets.listing import files_in, follow_list
+from calibprep.sets.inventory import (
+    DataFile,
+    Expected,
+    InputFiles,
+    Inventory,
+    files_in,
+    follow_list,
+    header_problems,
+)
 from calibprep.sources import read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.system.arrays import UNNAMED, Input, Shape, image_among
 from calibprep.system.shell import shell_path
-from calibprep.targets import lists
+from calibprep.targets.rules import LIST_NAME, entries_of
 
 _Value = TypeVar("_Value")
 
@@ -53,7 +60,7 @@ class FolderContents(NamedTuple):
 
 def contents_of(path: Path) -> FolderContents:
     root = path if path.is_dir() else path.parent
-    list_file = path if suffix_of(path.name) == "txt" else path / lists.NAME
+    list_file = path if suffix_of(path.name) == "txt" else path / LIST_NAME
     has_list = os.path.isfile(list_file)
     names = files_in(root) if path.is_dir() or has_list else [path.name]
     entries = _first_entries(list_file, path == list_file)
@@ -123,7 +130,7 @@ def _files_by_input(
 def _first_entries(list_file: Path, is_given: bool) -> list[str]:
     """Gives a list's first column, if the user gave the list or it has several inputs."""
     try:
-        rows = [lists.entries_of(line) for line in read_list(list_file)]
+        rows = [entries_of(line) for line in read_list(list_file)]
     except DataError:
         if is_given:
             raise

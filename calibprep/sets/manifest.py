@@ -11,15 +11,14 @@ import msgspec
 import numpy as np
 
 from calibprep.formats import FORMATS, MAX_MANIFEST_BYTES, check_format_version
-from calibprep.formats.onnx_tensor import DTYPES
+from calibprep.formats.tensor_files import ONNX_DTYPES
 from calibprep.problems import DataError, Problem, StrPath, UsageError, warning
 from calibprep.recipes.fields import parsed
 from calibprep.recipes.recipe import Recipe, completed, fields_of, format_version_of, plain_pixels
 from calibprep.system.arrays import UNNAMED, Array, Input, Sample
 from calibprep.system.files import checksum
 from calibprep.system.text import parse_json, read_text
-from calibprep.targets import lists
-from calibprep.targets.rules import Column
+from calibprep.targets.rules import LIST_NAME, StoredInput, encode_list
 from calibprep.targets.table import PLAIN, TARGETS, Target
 
 NAME = "manifest.json"
@@ -96,7 +95,7 @@ class NamedInput(Form, omit_defaults=True):
     constant: list[int | float | bool] | None = None
 
     @classmethod
-    def of(cls, column: Column, constant: Array | None) -> "NamedInput":
+    def of(cls, column: StoredInput, constant: Array | None) -> "NamedInput":
         served, stored = column.served, column.stored
         return cls(
             shape=served.shape,
@@ -150,12 +149,12 @@ class Manifest(msgspec.Struct, omit_defaults=True):
         return replace(plain_pixels(recipe), **form, scale=1)
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[StoredInput]:
         if not self.inputs:
             forms = input_of(self.recipe, UNNAMED), input_of(self.stored_recipe, UNNAMED)
-            return [Column(*forms, self.format, by_recipe=True)]
+            return [StoredInput(*forms, self.format, by_recipe=True)]
         return [
-            Column(
+            StoredInput(
                 _named(each.name, each), _named(each.name, each.stored), each.format, each.by_recipe
             )
             for each in self.inputs
@@ -175,7 +174,7 @@ class Manifest(msgspec.Struct, omit_defaults=True):
 
     def encoded_list(self, folder: Path) -> bytes:
         inputs = [UNNAMED] if self.archive else [column.served.name for column in self.columns]
-        return lists.encode_list(self.tool, folder, self.names_on_disk, inputs)
+        return encode_list(self.tool, folder, self.names_on_disk, inputs)
 
     @property
     def format_version(self) -> int:
@@ -188,7 +187,7 @@ class Manifest(msgspec.Struct, omit_defaults=True):
 def folder_of(given: StrPath) -> Path:
     """Gives a set's folder, for which the user may have given its manifest or its list."""
     path = Path(given)
-    return path.parent if path.name in (NAME, lists.NAME) else path
+    return path.parent if path.name in (NAME, LIST_NAME) else path
 
 
 def input_of(recipe: Recipe, name: str) -> Input:
@@ -257,7 +256,7 @@ def _check_inputs(manifest: Manifest) -> None:
         raise ValueError("its recipe and its inputs disagree")
     columns = manifest.columns
     for served, stored, format, by_recipe in columns:
-        is_known = format in FORMATS and {served.dtype, stored.dtype} <= {*DTYPES.values()}
+        is_known = format in FORMATS and {served.dtype, stored.dtype} <= {*ONNX_DTYPES.values()}
         are_images = len(served.shape) == len(stored.shape) == 3 and served.layout and stored.layout
         if not is_known or not (are_images or served.layout is stored.layout is None):
             raise ValueError(f"the input {served.name!r} has an unknown form")

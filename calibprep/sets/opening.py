@@ -24,16 +24,22 @@ from calibprep.problems import (
 from calibprep.problems.wording import dimensions
 from calibprep.sets import manifest
 from calibprep.sets.foreign import FolderContents, contents_of, data_file, foreign_inventory
-from calibprep.sets.inventory import DataFile, Expected, InputFiles, Inventory, header_problems
-from calibprep.sets.listing import files_in, follow_list
+from calibprep.sets.inventory import (
+    DataFile,
+    Expected,
+    InputFiles,
+    Inventory,
+    files_in,
+    follow_list,
+    header_problems,
+)
 from calibprep.sets.manifest import folder_of
 from calibprep.sources import as_list, find_listed, is_our_set, read_list
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.sources.storage.archives import data_start
 from calibprep.system.files import open_regular
 from calibprep.system.text import parse_json, read_text
-from calibprep.targets import lists
-from calibprep.targets.rules import main_column, member_name
+from calibprep.targets.rules import LIST_NAME, entries_of, main_column, member_name
 from calibprep.targets.table import Target
 
 _PICTURES_LOOKED_AT = 8
@@ -87,7 +93,7 @@ def _first_pictures(contents: FolderContents) -> list[str]:
         names = contents.data_names
         return ([name for name in names if "/" not in name] or names)[:_PICTURES_LOOKED_AT]
     with suppress(DataError):
-        entries = [lists.entries_of(line)[0] for line in read_list(list_file)[:_PICTURES_LOOKED_AT]]
+        entries = [entries_of(line)[0] for line in read_list(list_file)[:_PICTURES_LOOKED_AT]]
         found = (find_listed(entry, [os.path.abspath(root)], suffixes) for entry in entries)
         return [file for file in found if file and file.lower().endswith(suffixes)]
     return []
@@ -149,7 +155,7 @@ def own_inventory(folder: Path, expected: Expected) -> Inventory:
         message += f"expected {dimensions(expected.size)} ({expected.size_from})"
         hint = "Build it again at that size, which --model takes from the model."
         problems.append(error("wrong-size", "", message, hint))
-    return Inventory(folder, inputs, main, problems, folder / lists.NAME, content)
+    return Inventory(folder, inputs, main, problems, folder / LIST_NAME, content)
 
 
 def _member_spans(path: Path) -> dict[str, tuple[int, int]]:
@@ -168,12 +174,12 @@ def _member_spans(path: Path) -> dict[str, tuple[int, int]]:
 def surrounding_problems(inventory: Inventory, target: Target) -> list[Problem]:
     """Checks a set's list, and looks for stray files. Other tools go by those."""
     assert inventory.manifest
-    names, listing = inventory.manifest.names_on_disk, inventory.root / lists.NAME
+    names, listing = inventory.manifest.names_on_disk, inventory.root / LIST_NAME
     suffixes = tuple({Path(name).suffix: None for name in names})
     if listing.exists():
         problems = follow_list(listing, names, suffixes, target, is_ours=True)[1]
     else:
-        problems = [error("missing-list", lists.NAME, "is missing", "Run `calibprep relist`.")]
+        problems = [error("missing-list", LIST_NAME, "is missing", "Run `calibprep relist`.")]
     strays = {name for name in files_in(inventory.root) if name.endswith(suffixes)} - set(names)
     hint = "Remove it: some tools read every file in the folder."
     return problems + [

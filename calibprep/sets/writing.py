@@ -1,4 +1,4 @@
-"""Writes finished samples into data files. It does not know who made them.
+"""Writes finished samples into data files, and makes the set appear whole or not at all.
 
 Whether a sample is used is decided in order, after a worker has made it. So each worker writes
 into the slot that its sample will have if all before it are used, and `keep` closes the gaps.
@@ -6,7 +6,10 @@ into the slot that its sample will have if all before it are used, and `keep` cl
 
 import os
 import shutil
-from collections.abc import Callable
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -16,13 +19,16 @@ import numpy as np
 from xxhash import xxh3_128
 
 from calibprep.formats import FORMATS
-from calibprep.problems import StrPath, writing
+from calibprep.problems import DataError, StrPath, UsageError, warn, warning, writing
+from calibprep.problems.wording import some
+from calibprep.sets import manifest
 from calibprep.sets.manifest import File
+from calibprep.sources import is_our_set
 from calibprep.system import linux
 from calibprep.system.arrays import Array, Sample, Shape
-from calibprep.system.files import MIB, checksum, file_checksum
+from calibprep.system.files import MIB, checksum, file_checksum, is_left_by_replacing
 from calibprep.system.workers import Workers
-from calibprep.targets.rules import Column, archive_for, file_names, member_name
+from calibprep.targets.rules import LIST_NAME, StoredInput, archive_for, file_names, member_name
 from calibprep.targets.table import Target
 
 _UNIX = 3  # which a zip names as its maker, on any system
@@ -41,7 +47,7 @@ class SetWriter:
         folder: Path,
         output: StrPath,
         target: Target,
-        columns: list[Column],
+        columns: list[StoredInput],
         per_file: int | None,
     ) -> None:
         self._output, self._per_file = output, per_file
@@ -113,7 +119,7 @@ class _InputWriter:
     """Writes the data files of one input."""
 
     def __init__(
-        self, folder: Path, column: Column, per_file: int | None, name: Callable[[int], str]
+        self, folder: Path, column: StoredInput, per_file: int | None, name: Callable[[int], str]
     ) -> None:
         self.folder, self.form, self.name, self._per_file = folder, column.stored, name, per_file
         self._column, self._format = column, FORMATS[column.format]
@@ -168,7 +174,7 @@ class _InputWriter:
         return stream
 
 
-def file_shape(column: Column, count: int) -> Shape:
+def file_shape(column: StoredInput, count: int) -> Shape:
     shape = column.stored.shape
     return shape if FORMATS[column.format].is_picture else (count, *shape)
 
@@ -187,3 +193,121 @@ def _delete_others(folder: Path, names: set[str]) -> None:
                 os.unlink(os.path.join(parent, name))
         if prefix and not os.listdir(parent):
             os.rmdir(parent)
+
+
+# Makes a set appear whole or not at all.
+#
+# A build works in a hidden, locked folder beside its output. The lock dies with its process, so an
+# unlocked folder of that name is debris.
+
+
+@contextmanager
+def publishing(output: StrPath, force: bool) -> Iterator[Path]:
+    """Gives a hidden folder to fill, which becomes `output` if the block succeeds."""
+    final = Path(os.path.realpath(output))
+    if os.path.ismount(final) or _holds_working_folder(final):
+        message = "is the working folder or a mount point, so a set cannot take its place"
+        raise UsageError(message, "Give a new folder inside it.", output)
+    mark = checksum(os.fsencode(final.name))[:8]
+    work = final.parent / f".{final.name[:50]}.{mark}.calibprep-work"
+    new = work / f"{os.urandom(4).hex()}.new"  # so that debris that stays is never in the way
+    with _locked(work, output):
+        try:
+            with writing(output):
+                _clear(work, final)
+                _check_replaceable(output, final, force)
+                new.mkdir()
+                _copy_access(final, new)
+            yield new
+            with writing(output):
+                _check_replaceable(output, final, force)
+                if not final.exists():
+                    new.rename(final)
+                elif not linux.exchange(new, final):
+                    final.rename(new.with_suffix(".old"))
+                    new.rename(final)
+        finally:
+            with suppress(OSError):
+                _clear(work, final)
+
+
+def check_space(folder: Path, output: StrPath, needed: int) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total and needed > usage.free:  # some network file systems report no size
+        message = f"needs {needed / 1e6:,.0f} MB, but {usage.free / 1e6:,.0f} MB are free"
+        raise DataError("no-space", output, message, "Make room, or lower --count.")
+
+
+def _check_replaceable(output: StrPath, final: Path, force: bool) -> None:
+    if not final.exists() or (final.is_dir() and not any(final.iterdir())):
+        return
+    if not is_our_set(final):
+        message = "exists, and is not a set that calibprep wrote"
+        raise UsageError(message, "Give a new or empty folder. --force replaces only sets.", output)
+    if not force:
+        raise UsageError("already holds a set", "Add --force to replace it.", output)
+    try:
+        ours = {manifest.NAME, LIST_NAME, *manifest.read(final).names_on_disk}
+    except DataError as cause:
+        message = f"has a manifest that {cause.problem.message}, so its own files are not known"
+        raise UsageError(message, "Delete it yourself, or give another output.", output) from cause
+    folders = {name.rpartition("/")[0] for name in ours}
+    present = {path.relative_to(final).as_posix(): path.is_dir() for path in final.rglob("*")}
+    ours.update(name for name in present if is_left_by_replacing(name, LIST_NAME))
+    others = [name for name, is_dir in present.items() if name not in (folders if is_dir else ours)]
+    if others:
+        message = f"holds files that calibprep did not write: {some(sorted(others))}"
+        raise UsageError(message, "Move them out, or give another output.", output)
+
+
+def _holds_working_folder(folder: Path) -> bool:
+    with suppress(FileNotFoundError):  # the working folder has been deleted
+        return Path.cwd().is_relative_to(folder)
+    return False
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Gives the new folder the old one's owner, group and access, so that it stays private."""
+    if not old.exists() or sys.platform == "win32":
+        return
+    status = old.stat()
+    for owner in (-1, status.st_uid):  # only root may give a folder away
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    shutil.copystat(old, new)
+    if new.stat().st_gid != status.st_gid:  # another group must not get that one's rights
+        new.chmod(stat.S_IMODE(status.st_mode) & ~stat.S_IRWXG)
+
+
+def _clear(work: Path, final: Path) -> None:
+    for old in work.glob("*.old"):
+        if old.with_suffix(".new").exists() and not final.exists():
+            old.rename(final)  # stopped between the two renames
+    for debris in [*work.glob("*old"), *work.glob("*new")]:
+        shutil.rmtree(debris, ignore_errors=True)
+        if debris.exists():
+            warn(warning("left-behind", str(debris), "cannot be deleted", "Delete it yourself."))
+
+
+@contextmanager
+def _locked(work: Path, output: StrPath) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    path = work / "lock"
+    with writing(output):
+        work.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path, blocking=False)
+        try:
+            lock.acquire()
+        except (Timeout, FileNotFoundError):  # the second, if that build is just clearing up
+            hint = "Wait for that build to end, or give another output."
+            raise DataError("output-busy", output, "another build is writing it", hint) from None
+    try:
+        yield
+    finally:
+        if sys.platform == "win32":  # which cannot delete an open file
+            lock.release()
+        with suppress(OSError):
+            path.unlink(missing_ok=True)
+            work.rmdir()
+        lock.release()

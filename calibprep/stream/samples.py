@@ -1,21 +1,23 @@
-"""Finished samples that can be read in any order, and how a source's photos become such."""
+"""Finished samples that can be read in any order, from photos and as a model's batches."""
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from calibprep.models.model import Model
 from calibprep.problems import DataError, Problem, warning
 from calibprep.problems.wording import counted, some
 from calibprep.recipes.canvas import Fitted
 from calibprep.recipes.presets import doubts
 from calibprep.recipes.recipe import Recipe, spelt_out, steps_of, values_of
+from calibprep.recipes.values import as_rgb, channels_last
 from calibprep.sampling.loading import Loader
 from calibprep.sampling.options import Options
 from calibprep.sampling.picking import Picker, remainder_warning, skips_in_words
@@ -24,16 +26,18 @@ from calibprep.sampling.regions import Origin
 from calibprep.sets.inventory import Inventory
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.writing import sample_checksum
-from calibprep.sources.source import Source
+from calibprep.sources.source import Source, Truth
 from calibprep.sources.storage.spool import Scratch
 from calibprep.system.arrays import Array, Input, Sample, one_or_all
 from calibprep.system.files import MIB, checksum, file_checksum
-from calibprep.system.workers import Workers
+from calibprep.system.workers import Progress, Workers
 
 _Self = TypeVar("_Self", bound="Samples")
 
 _MOST_SERVING = 4  # threads. So little is left to do that more only wait for each other.
 MEMORY_BUDGET, _BUDGET_BESIDE_A_MODEL = 512 * MIB, 64 * MIB
+
+Feed = dict[str, Array]  # by the model's input names, ready for a runtime
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,3 +192,66 @@ def _stamp(path: str | None) -> tuple[int, int] | None:
             status = os.stat(path)
             return status.st_size, status.st_mtime_ns
     return None
+
+
+# Samples as one model takes them, each with where it came from.
+
+
+class Batch(NamedTuple):
+    feed: Feed
+    origins: Sequence[Origin]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Batches(Samples):
+    """Samples in the batches that a model takes, read as they are needed. `len` counts batches."""
+
+    model: Model
+    truth: Truth | None = None
+    progress: Progress | None = None
+
+    @property
+    def set_size(self) -> int | None:
+        """How many samples a stored set has in all. It is None for photos."""
+        return self.inventory.main.count if self.inventory else None
+
+    @property
+    def samples(self) -> int:
+        return len(self.origins)
+
+    def __len__(self) -> int:
+        return self.samples // self.batch_size
+
+    def __getitem__(self, number: int) -> Batch:
+        origins = self.origins_of(range(len(self))[number])
+        return Batch(self.read(origins), origins)
+
+    def __iter__(self) -> Iterator[Batch]:
+        for number in range(len(self)):
+            yield self[number]
+            self.report_done(number)
+
+    def read(self, origins: Sequence[Origin]) -> Feed:
+        return self.model.feed(self.arrays(origins))
+
+    def report_done(self, number: int) -> None:
+        if self.progress:
+            self.progress((number + 1) * self.batch_size, self.samples)
+
+    def feeds(self) -> Iterator[Feed]:
+        return (batch.feed for batch in self)
+
+    def at_most(self, samples: int) -> "Batches":
+        """Keeps one batch at least, spread evenly over the samples, as a set may be sorted."""
+        count = min(len(self), max(1, samples // self.batch_size))
+        numbers = (number * len(self) // count for number in range(count))
+        return self.only([origin for number in numbers for origin in self.origins_of(number)])
+
+    def picture(self, origin: Origin) -> Array | None:
+        """The canvas that the model saw, as H x W x 3 uint8 RGB. None without a recipe."""
+        if self.recipe is None or self.image_input is None:
+            return None
+        tensor = self.read([origin] * self.batch_size)[self.image_input]
+        image = channels_last(tensor.reshape(-1, *self.recipe.shape)[0], self.recipe.layout)
+        pixels = values_of(self.recipe).levels(image).round().clip(0, 255).astype(np.uint8)
+        return np.ascontiguousarray(as_rgb(pixels, self.recipe.channels))

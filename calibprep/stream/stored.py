@@ -21,7 +21,7 @@ from calibprep.stream.samples import Samples
 from calibprep.system.arrays import Array, Sample
 from calibprep.system.files import checksum
 from calibprep.system.shell import shell_path
-from calibprep.targets import lists
+from calibprep.targets.rules import LIST_NAME
 from calibprep.validation import audit
 from calibprep.validation.audit import measure
 from calibprep.validation.fitness import departures
@@ -203,7 +203,7 @@ def stored_samples(
         name=path.resolve().name,
         skipped=[note.as_warning() for note in content.skipped] if content else [],
         problems=warnings + reader.warnings,
-        files=[inventory.root / manifest.NAME, inventory.root / lists.NAME, *data_files],
+        files=[inventory.root / manifest.NAME, inventory.root / LIST_NAME, *data_files],
         inventory=inventory,
     )
 

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from ctypes import c_int64
@@ -185,3 +185,12 @@ def _shared_condition() -> Any:
         return get_context("fork").Condition()
     except (OSError, ImportError):  # some containers have no shared memory for locks
         return None
+
+
+# Tells a progress display which part of a long job is running.
+
+
+def announce(progress: object, stage: str, stages: Sequence[str]) -> None:
+    """A plain progress function only counts samples. One with a method `begin` hears more."""
+    if begin := getattr(progress, "begin", None):
+        begin(f"Step {stages.index(stage) + 1} of {len(stages)}, {stage}")

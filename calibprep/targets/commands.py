@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from calibprep.problems.wording import dimensions
 from calibprep.system.shell import shell_path, shell_word
-from calibprep.targets import deepstream
 from calibprep.targets.handover import Handover, ToolInput
-from calibprep.targets.trtexec import by_input, shapes_value
+from calibprep.targets.tensorrt import by_input, int8_lines, preprocessing_lines, shapes_value
 
 Lines = Iterator[str]
 
@@ -94,8 +93,8 @@ def deepstream_yolo(given: Handover) -> Lines:
         f"INT8_CALIB_BATCH_SIZE={given.batch_size}"
     )
     yield "# In the nvinfer config:"
-    yield from deepstream.int8_lines("calib.table")
-    yield from deepstream.preprocessing_lines(given.pixels, given.recipe)
+    yield from int8_lines("calib.table")
+    yield from preprocessing_lines(given.pixels, given.recipe)
     yield "# Delete any old calib.table and model-engine-file, or this set is never read."
 
 

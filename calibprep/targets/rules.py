@@ -1,22 +1,31 @@
-"""What a target makes of a recipe, in which form it keeps each input, and what it refuses."""
+"""What a target makes of a recipe, in which form it wants files and lists, and what it refuses."""
 
+import codecs
 import math
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from calibprep.formats import FORMATS
-from calibprep.problems import Problem, UsageError, one_of, warning
+from calibprep.problems import Problem, UsageError, error, one_of, warning
 from calibprep.problems.wording import counted, dimensions, some, spell
 from calibprep.recipes.description import values_in_words
 from calibprep.recipes.fields import SCALE_HINT
 from calibprep.recipes.recipe import Recipe, plain_pixels, values_of
 from calibprep.recipes.values import in_channel_order
 from calibprep.system.arrays import Input, image_among
-from calibprep.targets import deepstream
+from calibprep.targets import tensorrt
 from calibprep.targets.table import PLAIN, Target, target_named
+
+LIST_NAME = "list.txt"
+_STEM_LENGTH = 6
+_DATA_FILE = re.compile(r"\.(jpe?g|png|bmp|ppm|np[yz]|raw|bin)$", re.IGNORECASE)
 
 
 def choose_target(name: str | None, format: str | None) -> Target:
@@ -96,7 +105,7 @@ def _nvinfer_warnings(target: Target, recipe: Recipe) -> Iterator[Problem]:
         message = f"{target.about} misapplies offsets, so it will not see the recipe's values"
         hint = "Move the mean into the model, or build --for tensorrt and use `calibrate`."
         yield warning("target-values", "", message, hint)
-    yield from deepstream.canvas_warnings(recipe)
+    yield from tensorrt.canvas_warnings(recipe)
 
 
 def _ssd_warnings(recipe: Recipe) -> Iterator[Problem]:
@@ -119,7 +128,7 @@ def count_warnings(target: Target, count: int) -> list[Problem]:
     return [warning("few-images", "", message, f"{hint}Build with --count {target.advised}.")]
 
 
-class Column(NamedTuple):
+class StoredInput(NamedTuple):
     """One input of a set, and its files."""
 
     served: Input  # as the model takes it
@@ -128,34 +137,34 @@ class Column(NamedTuple):
     by_recipe: bool = False
 
 
-def columns_for(target: Target, inputs: list[Input], by_recipe: Input | None) -> list[Column]:
+def columns_for(target: Target, inputs: list[Input], by_recipe: Input | None) -> list[StoredInput]:
     """`by_recipe` is the stored form of the input that a recipe makes, if there is one."""
     if len(inputs) > 1 and not target.several:
         message = f"{_reader(target)} takes one input, but the samples have {len(inputs)}: "
         hint = "Write --format npy, or choose a target for several inputs."
         raise UsageError(message + some([each.name for each in inputs]), hint)
     return [
-        Column(each, by_recipe, target.format, by_recipe=True)
+        StoredInput(each, by_recipe, target.format, by_recipe=True)
         if by_recipe and each.name == by_recipe.name
         else _column(target, each, is_alone=len(inputs) == 1)
         for each in inputs
     ]
 
 
-def main_column(columns: list[Column], name: str | None = None) -> Column:
+def main_column(columns: list[StoredInput], name: str | None = None) -> StoredInput:
     """The image's input is the one that a recipe makes, or else the named or the largest one."""
     by_name = {column.served.name: column for column in columns}
     name = name if name in by_name else image_among(each.stored for each in columns).name
     return next((column for column in columns if column.by_recipe), by_name[name])
 
 
-def file_names(target: Target, columns: list[Column], number: int) -> list[str]:
+def file_names(target: Target, columns: list[StoredInput], number: int) -> list[str]:
     """Of the files with this number, one for each input."""
     stem = target.several.stem if target.several and len(columns) > 1 else target.stem
     return [stem.format(number, at) + FORMATS[c.format].suffix for at, c in enumerate(columns)]
 
 
-def archive_for(target: Target, columns: list[Column]) -> str | None:
+def archive_for(target: Target, columns: list[StoredInput]) -> str | None:
     if target.several and target.several.archive and len(columns) > 1:
         return target.several.archive
     return target.archive
@@ -165,15 +174,15 @@ def member_name(archive: str, file_name: str, input_name: str) -> str:
     return f"{input_name}.npy" if archive.endswith(".npz") else file_name
 
 
-def _column(target: Target, form: Input, is_alone: bool) -> Column:
+def _column(target: Target, form: Input, is_alone: bool) -> StoredInput:
     found = f"{form.name or 'a sample'} is {form}"
     if target.normalises == "tool":
         if _are_pixels(target, form):
             pixels = form.in_layout("nhwc" if FORMATS[target.format].is_picture else target.layout)
             check_size(target, (pixels.shape[1], pixels.shape[0]))
-            return Column(form, pixels._replace(dtype=target.dtype or "uint8"), target.format)
+            return StoredInput(form, pixels._replace(dtype=target.dtype or "uint8"), target.format)
         if not is_alone and target.several and target.several.other_format:
-            return Column(form, form, target.several.other_format)
+            return StoredInput(form, form, target.several.other_format)
         message = f"{_reader(target)} takes 8-bit pixels and normalises them itself, but {found}"
         hint = (
             "The pixels cannot be recovered without the recipe that made these values. "
@@ -190,7 +199,7 @@ def _column(target: Target, form: Input, is_alone: bool) -> Column:
         message = f"{_reader(target)} expects images, but {found}"
         raise UsageError(message, "Arrange the axes as the tool wants them, and write --format.")
     stored = form.in_layout(target.layout)._replace(dtype=target.dtype or form.dtype)
-    return Column(form, stored, target.format)
+    return StoredInput(form, stored, target.format)
 
 
 def _are_pixels(target: Target, form: Input) -> bool:
@@ -202,3 +211,82 @@ def _are_pixels(target: Target, form: Input) -> bool:
 
 def _reader(target: Target) -> str:
     return target.about or f"a {target.format.upper()} set"
+
+
+# list.txt in the form that each tool reads. Their readers forgive nothing.
+
+
+def encode_list(
+    target: Target, folder: Path, names: list[str], inputs: Sequence[str] = ("",)
+) -> bytes:
+    """`names` are the data files, by number and then by input."""
+    entries = [name.rpartition(".")[0] for name in names] if target.lines == "stems" else names
+    if target.lines == "absolute":
+        real = os.path.realpath(folder)
+        entries = [os.path.join(real, name) for name in names]
+    if faults := _line_faults(target, os.fsencode(entries[0])):
+        message = f"the list would name {entries[0]!r}, which {faults[0][1]}"
+        raise UsageError(message, "Keep the set under a short path without spaces.", folder)
+    several = target.several
+    if several and several.separator and len(inputs) > 1:
+        if several.names_inputs and all(len(name.split()) == 1 for name in inputs):
+            entries = [f"{name}:={entry}" for name, entry in zip(cycle(inputs), entries)]
+        starts = range(0, len(entries), len(inputs))
+        entries = [several.separator.join(entries[at : at + len(inputs)]) for at in starts]
+    return b"".join(os.fsencode(entry) + b"\n" for entry in entries)
+
+
+def entries_of(line: str) -> list[str]:
+    """The files on a line. It has several if it is one sample of a model with several inputs."""
+    parts = re.split(r"(?<=\.\w{3})[ \t,]+|(?<=\.jpeg)[ \t,]+", line)
+    return parts if all(_DATA_FILE.search(part) for part in parts) else [line]
+
+
+def list_problems(target: Target, data: bytes, file: str) -> list[Problem]:
+    """Every place where the tool would misread this list."""
+    hint = "The tool reads the list byte for byte: one name a line, LF, no BOM, no blank line."
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data:
+        return [error("list-encoding", file, "is UTF-16, expected plain UTF-8", hint)]
+    problems = []
+    if data.startswith(codecs.BOM_UTF8):
+        message = r"starts with a byte order mark (\xef\xbb\xbf)"
+        problems.append(error("list-bom", file, message, hint))
+    lines = data.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n").split(b"\n")
+    several = target.several
+    is_qualcomm = several and several.names_inputs
+    for number, line in enumerate(lines, 1):
+        text = line.removesuffix(b"\r").decode(errors="surrogateescape")
+        if is_qualcomm and number <= 2 and text.startswith(("#", "%")):
+            continue  # Qualcomm's names of the outputs
+        place = f"line {number}, {line[:300].decode(errors='surrogateescape')!r}"
+        if b"\r" in line:
+            # A reader that cuts its lines at white space may well cut this off too.
+            finding = warning if target.splits_at_spaces and "\r" not in text else error
+            problems.append(finding("list-cr", file, f"{place}, holds a carriage return", hint))
+        for entry in entries_of(text) if several and several.separator else [text]:
+            for code, what in _line_faults(target, entry.encode(errors="surrogateescape")):
+                # Where Qualcomm's tools start a relative path from has not been verified.
+                if code == "list-path" and not is_qualcomm and os.path.isfile(entry):
+                    remedy = "Run the tool in this folder, or write absolute paths."
+                    problems.append(warning(code, file, f"{place}, {what}", remedy))
+                else:
+                    problems.append(error(code, file, f"{place}, {what}", hint))
+    return problems
+
+
+def _line_faults(target: Target, line: bytes) -> list[tuple[str, str]]:
+    if not line.strip():
+        return [("list-blank-line", "is blank")]
+    faults = []
+    if target.lines == "stems" and len(line) != _STEM_LENGTH:
+        expected = f"expected {_STEM_LENGTH}: the reader jumps {_STEM_LENGTH + 1} bytes an image"
+        faults.append(("list-name-length", f"is {len(line)} bytes long, {expected}"))
+    if target.lines == "stems" and line.lower().endswith(b".ppm"):
+        faults.append(("list-suffix", "ends in .ppm, which the reader adds itself"))
+    if target.lines == "absolute" and not os.path.isabs(line.rpartition(b":=")[2]):
+        faults.append(("list-path", "is no absolute path, so it depends on the working folder"))
+    if line != line.strip() or b"\n" in line or (target.splits_at_spaces and len(line.split()) > 1):
+        faults.append(("list-space", "holds white space that the tool misreads"))
+    if target.longest_line and len(line) > target.longest_line:
+        faults.append(("list-name-length", f"is over the tool's {target.longest_line} bytes"))
+    return faults

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from calibprep.problems import one_of
-from calibprep.targets import commands, cutting
+from calibprep.targets import commands, handover
 from calibprep.targets.handover import Handover
 
 
@@ -42,7 +42,7 @@ class Target(NamedTuple):
     since: int = 1  # the first format version whose readers know this target
     several: SeveralInputs | None = None  # None: it takes only one input
     # How it is told to cut a head off. None: it leaves a head in float, or quantizes nothing.
-    cut: Callable[[cutting.Cut], str] | None = None
+    cut: Callable[[handover.Cut], str] | None = None
 
 
 _QUALCOMM = Target(
@@ -99,7 +99,7 @@ TARGETS = {
         dtype="float32",
         stem="calibration",
         per_file="all",
-        cut=cutting.onnx2tf,
+        cut=handover.onnx2tf,
     ),
     "hailo": Target(
         "Hailo Dataflow Compiler",
@@ -112,7 +112,7 @@ TARGETS = {
         stem="calibration",
         per_file="all",
         advised=1024,
-        cut=cutting.hailo,
+        cut=handover.hailo,
     ),
     "rknn": Target(
         "Rockchip rknn-toolkit2",
@@ -125,18 +125,18 @@ TARGETS = {
         advised=20,
         also_reads=("npy", "jpg", "bmp"),
         several=SeveralInputs(separator=" ", other_format="npy"),
-        cut=cutting.rknn,
+        cut=handover.rknn,
     ),
     "qnn": _QUALCOMM._replace(
         about="Qualcomm's QNN or SNPE converter",
         instructions=commands.qnn,
-        cut=cutting.qnn,
+        cut=handover.qnn,
         layout="nhwc",
     ),
     "qairt": _QUALCOMM._replace(
         about="Qualcomm's qairt-converter",
         instructions=commands.qairt,
-        cut=cutting.qairt,
+        cut=handover.qairt,
     ),
     "ncnn": Target(
         "ncnn2table",
@@ -189,7 +189,7 @@ TARGETS = {
         normalises="tool",
         per_file="image",
         archive="calibration.zip",
-        cut=cutting.with_onnx,
+        cut=handover.with_onnx,
         since=2,
     ),
     "tpu-mlir": Target(
@@ -198,7 +198,7 @@ TARGETS = {
         commands.tpu_mlir,
         normalises="tool",
         advised=100,
-        cut=cutting.tpu_mlir,
+        cut=handover.tpu_mlir,
         since=2,
     ),
     "mnn": Target(
@@ -211,7 +211,7 @@ TARGETS = {
         reads_whole_folder=True,
         per_file="image",
         advised=100,
-        cut=cutting.with_onnx,
+        cut=handover.with_onnx,
         since=2,
     ),
     "d-robotics": Target(
@@ -224,7 +224,7 @@ TARGETS = {
         reads_whole_folder=True,
         per_file="image",
         advised=20,
-        cut=cutting.with_onnx,
+        cut=handover.with_onnx,
         since=2,
     ),
 }

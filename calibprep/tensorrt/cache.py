@@ -5,16 +5,29 @@ and the bits of its float32 scale in hexadecimal. A tensor's range is 127 times 
 """
 
 import codecs
+import json
+import os
 import re
 import struct
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from calibprep.problems import DataError, Problem, StrPath, error, warning
+import msgspec
+
+from calibprep.models.model import load_model
+from calibprep.problems import DataError, Problem, StrPath, error, reading, warning
 from calibprep.problems.wording import counted, some
-from calibprep.system.files import open_regular
+from calibprep.system.files import (
+    MIB,
+    checksum,
+    file_checksum,
+    open_regular,
+    read_bytes,
+    write_whole,
+)
 
 ALGORITHM = "EntropyCalibration2"  # the only one that trtexec, nvinfer and DLA accept
 MOST_BYTES = 16 << 20  # room for some 300,000 tensors
@@ -170,3 +183,46 @@ def _editing_traces(data: bytes, text: str, file: str) -> list[Problem]:
         "has no line end after its last line, so it may be cut short": not text.endswith("\n"),
     }
     return [warning("cache-encoding", file, trace, hint) for trace, seen in traces.items() if seen]
+
+
+# The record beside one of our caches. The cache itself says nothing of its model or its data.
+
+
+class CacheRecord(msgspec.Struct, frozen=True):
+    cache_checksum: str
+    model: str
+    model_checksum: str
+    set: str
+    set_fingerprint: str
+    method: str
+    input_ranges: dict[str, float]  # of the images. A first layer in float has none in the cache.
+    left_out: list[str]  # the tensors that have no entry on purpose
+
+
+def record_path(cache: StrPath) -> Path:
+    return Path(f"{os.fspath(cache)}.calibprep.json")
+
+
+def model_checksum(model: StrPath) -> str:
+    """Gives the checksum of a model, with its external weights."""
+    checksums = []
+    for file in load_model(model).files:
+        with reading(file):
+            checksums.append(file_checksum(file))
+    return checksum(" ".join(checksums).encode())
+
+
+def write_record(cache: StrPath, record: CacheRecord) -> None:
+    content = json.dumps(msgspec.structs.asdict(record), indent=2)
+    write_whole(record_path(cache), f"{content}\n".encode())
+
+
+def read_record(cache: StrPath) -> CacheRecord | None:
+    path = record_path(cache)
+    if not path.exists():
+        return None
+    try:
+        return msgspec.convert(json.loads(read_bytes(path, 16 * MIB)), CacheRecord)
+    except (ValueError, RecursionError, msgspec.ValidationError) as cause:
+        message = f"cannot be read as a cache's record ({cause})"
+        raise DataError("cache-record", path, message, "Copy it again, or delete it.") from cause

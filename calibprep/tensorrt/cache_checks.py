@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from calibprep.evaluation.batches import Batches
 from calibprep.evaluation.data import UnusableSet, open_batches
-from calibprep.models.graph import Graph
+from calibprep.models.graph import Graph, refuse_plugins
 from calibprep.models.model import Model, optional_model
-from calibprep.models.plugins import refuse_plugins
 from calibprep.problems import DataError, Problem, StrPath, UsageError, checked_path, error, warning
 from calibprep.problems.wording import counted, some
 from calibprep.quantization.observing import Observed, observe
@@ -24,13 +22,21 @@ from calibprep.recipes.fields import PartialRecipe, values_in
 from calibprep.recipes.values import in_channel_order
 from calibprep.runtimes import onnx_runtime
 from calibprep.sampling.resolving import RecipeRequest, asked_recipe, expected_fields
+from calibprep.stream.samples import Batches
 from calibprep.system.files import checksum, read_bytes
 from calibprep.system.workers import Progress
-from calibprep.targets.trtexec import major_version, version_number
-from calibprep.tensorrt.cache import ALGORITHM, MOST_BYTES, REMAKE, Cache, parse_cache
-from calibprep.tensorrt.cache_record import Record, model_checksum, read_record
-from calibprep.tensorrt.calibrating import cache_ranges
-from calibprep.tensorrt.mixed_outputs import mixed_output_problems
+from calibprep.targets.tensorrt import major_version, version_number
+from calibprep.tensorrt.cache import (
+    ALGORITHM,
+    MOST_BYTES,
+    REMAKE,
+    Cache,
+    CacheRecord,
+    model_checksum,
+    parse_cache,
+    read_record,
+)
+from calibprep.tensorrt.calibrating import cache_ranges, mixed_output_problems
 from calibprep.validation import Validation
 
 # The tensors that TensorRT adds when it makes several layers of one node.
@@ -107,7 +113,7 @@ def _range_factors(ours: Mapping[str, float], theirs: Mapping[str, float]) -> li
     return [max(pair) / min(pair) for pair in pairs if all(0 < s < math.inf for s in pair)]
 
 
-def _own_record(content: bytes, file: str) -> tuple[Record | None, list[Problem]]:
+def _own_record(content: bytes, file: str) -> tuple[CacheRecord | None, list[Problem]]:
     try:
         record = read_record(file)
     except DataError as cause:
@@ -151,7 +157,7 @@ def _scale_problems(cache: Cache, file: str) -> Iterator[Problem]:
 
 
 def _model_problems(
-    cache: Cache, model: Model, record: Record | None, file: str
+    cache: Cache, model: Model, record: CacheRecord | None, file: str
 ) -> Iterator[Problem]:
     scales, graph = cache.scales, model.structure
     if record and record.model_checksum != model_checksum(model):
@@ -186,7 +192,7 @@ def _model_problems(
 
 
 def _data_problems(
-    cache: Cache, model: Model, batches: Batches, record: Record | None, file: str
+    cache: Cache, model: Model, batches: Batches, record: CacheRecord | None, file: str
 ) -> Iterator[Problem]:
     # From photos, `calibrate` holds some out, so only a set can be told by its fingerprint.
     if record and batches.inventory and record.set_fingerprint != batches.fingerprint:
@@ -244,7 +250,7 @@ def _clipped_share(histogram: Histogram, span: Range, limit: float) -> float:
 
 
 def _input_range(
-    cache: Cache, graph: Graph | None, record: Record | None
+    cache: Cache, graph: Graph | None, record: CacheRecord | None
 ) -> tuple[str, float] | None:
     """The image's input and its range. TensorRT lists the input first, from 5.1 on."""
     ranges = {name: LEVELS * scale for name, scale in cache.scales.items()}

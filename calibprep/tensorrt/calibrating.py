@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from calibprep.evaluation.options import Judging
+from calibprep.evaluation.interpretation import Judging
 from calibprep.models.graph import Graph
+from calibprep.models.heads import COARSEST_FOR_SCORES, JOINING_TYPES, holding_scores
 from calibprep.models.model import load_model
-from calibprep.problems import StrPath, UsageError, checked_path
+from calibprep.problems import Problem, StrPath, UsageError, checked_path, warning
 from calibprep.quantization import pipeline
 from calibprep.quantization.observing import Observed
 from calibprep.quantization.pipeline import Quantization, QuantizeOptions
@@ -17,11 +18,11 @@ from calibprep.quantization.quantizer import ranges_for
 from calibprep.quantization.ranges import LEVELS, Range
 from calibprep.quantization.schemes import CACHE
 from calibprep.system.files import checksum, write_whole
+from calibprep.system.shell import shell_word
 from calibprep.system.workers import Progress
-from calibprep.targets import deepstream, trtexec
-from calibprep.tensorrt.cache import new_cache
-from calibprep.tensorrt.cache_record import Record, model_checksum, write_record
-from calibprep.tensorrt.mixed_outputs import mixed_output_problems
+from calibprep.targets import tensorrt as trtexec
+from calibprep.targets.tensorrt import config_lines
+from calibprep.tensorrt.cache import CacheRecord, model_checksum, new_cache, write_record
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def calibrate(
         raise UsageError(message, "A cache cannot hold that name, so rename the tensor.", model)
     content, graph = cache.to_bytes(), model.graph
     ranges, shapes = quantizer.ranges, quantizer.observed.shapes
-    record = Record(
+    record = CacheRecord(
         cache_checksum=checksum(content),
         model=model.path.name,
         model_checksum=model_checksum(model),
@@ -118,7 +119,7 @@ def calibrate(
         **vars(replace(figures, problems=problems)),
         scales=cache.scales,
         trtexec=trtexec.command_for_cache(model, output, dynamic_shapes, version),
-        nvinfer=deepstream.config_lines(model, output, shapes.get(image), batches.recipe),
+        nvinfer=config_lines(model, output, shapes.get(image), batches.recipe),
     )
 
 
@@ -134,3 +135,34 @@ def simulation(model: StrPath, scales: Mapping[str, float]) -> Any:
     }
     ranges = {name: Range(-limit, limit) for name, limit in limits.items()}
     return with_qdq(graph, CACHE, CACHE.plan(graph, ranges, ()), ranges, {})
+
+
+# Finds the tensors that put large and small numbers under one scale, as boxes and scores do.
+
+
+def mixed_tensors(graph: Graph, scales: Mapping[str, float]) -> list[str]:
+    """The tensors after the last layers that may hold scores, and whose step rounds them away."""
+    suspects = holding_scores(graph) & graph.after_the_layers()
+    return [
+        name
+        for name in graph.varying
+        if name in suspects and scales.get(name, 0) > COARSEST_FOR_SCORES
+    ]
+
+
+def mixed_output_problems(graph: Graph, scales: Mapping[str, float], file: str) -> list[Problem]:
+    mixed = mixed_tensors(graph, scales)
+    # A part that is cut from such a tensor may be the boxes alone, so it raises no warning itself.
+    joins = [name for name in mixed if graph.producers[name].op_type in JOINING_TYPES]
+    sure = [name for name in mixed if name in graph.outputs] + joins
+    if not sure:
+        return []
+    message = (
+        f"{sure[0]!r} holds scores from 0 to 1 beside far larger numbers, such as boxes. Its one "
+        f"step of {scales[sure[0]]:.3g} rounds the scores away wherever it is computed in INT8, "
+        "as on DLA"
+    )
+    nodes = dict.fromkeys(graph.producers[name].name for name in mixed)
+    flags = " ".join(f"--exclude {shell_word(node)}" for node in nodes)
+    hint = f"Export them as separate outputs, or keep them in float with `calibrate {flags}`."
+    return [warning("mixed-output", file, message, hint)]

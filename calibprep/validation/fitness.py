@@ -22,15 +22,15 @@ from calibprep.recipes.recipe import Recipe, completed, fields_of, values_of
 from calibprep.recipes.values import DTYPES, Values, channel_count, pixel_values
 from calibprep.sampling.options import as_arguments
 from calibprep.sets import manifest
-from calibprep.sets.inventory import Expected, Inventory
-from calibprep.sets.listing import files_in
+from calibprep.sets.inventory import Expected, Inventory, files_in
 from calibprep.sets.manifest import Manifest
 from calibprep.sets.opening import surrounding_problems
 from calibprep.sources import MAX_LIST_BYTES
 from calibprep.sources.source import IMAGE_SUFFIXES, suffix_of
 from calibprep.system.files import read_bytes
 from calibprep.system.shell import shell_path, shell_word
-from calibprep.targets import lists, rules
+from calibprep.targets import rules
+from calibprep.targets.rules import LIST_NAME, list_problems
 from calibprep.targets.table import PLAIN, TARGETS, Target
 
 _LIST_CODES = ("list-", "missing-list")
@@ -254,9 +254,9 @@ def _list_problems(inventory: Inventory, target: Target) -> list[Problem]:
     if path is None:
         message = f"is missing, and {target.about} needs it"
         hint = "If the list has another name, give that file."
-        return [error("missing-list", lists.NAME, message, hint)]
+        return [error("missing-list", LIST_NAME, message, hint)]
     try:
-        return lists.list_problems(target, read_bytes(path, MAX_LIST_BYTES), path.name)
+        return list_problems(target, read_bytes(path, MAX_LIST_BYTES), path.name)
     except DataError:  # already reported, by the reader of its lines
         return []
 

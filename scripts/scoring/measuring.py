@@ -17,8 +17,7 @@ from scoring.models import MODELS, open_session
 
 import calibprep as cp
 from calibprep.models.model import load_model
-from calibprep.quantization.loading import Written
-from calibprep.quantization.schemes import SCHEMES
+from calibprep.quantization.schemes import SCHEMES, Written
 from calibprep.tensorrt.calibrating import simulation
 
 CALIBRATION_PHOTOS = 32

@@ -11,7 +11,7 @@ from drawing import picture
 from PIL import Image
 
 from calibprep.decoding import open_picture
-from calibprep.decoding.picture import Settings
+from calibprep.decoding.picture import DecodingSettings
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF"])
@@ -19,7 +19,7 @@ def test_the_upright_size_is_known_from_the_header(format):
     exif, file = Image.Exif(), io.BytesIO()
     exif[0x0112] = 6
     Image.fromarray(picture(0, 40, 30)).save(file, format, exif=exif)
-    opened = open_picture(file.getvalue(), Settings())
+    opened = open_picture(file.getvalue(), DecodingSettings())
     assert opened.upright_size == (30, 40) and opened.pixels().shape == (40, 30, 3)
 
 
@@ -28,7 +28,7 @@ def test_the_upright_size_is_known_from_the_header(format):
 @pytest.mark.parametrize(("dtype", "factor"), [("uint8", 1), ("uint16", 257)])
 def test_more_than_8_bits_are_told(suffix, channels, dtype, factor):
     samples = np.ascontiguousarray(picture(0)[..., channels], dtype) * factor
-    opened = open_picture(cv2.imencode(suffix, samples)[1].tobytes(), Settings())
+    opened = open_picture(cv2.imencode(suffix, samples)[1].tobytes(), DecodingSettings())
     opened.pixels()
     assert opened.is_deep == (dtype == "uint16")
 
@@ -40,10 +40,10 @@ def test_a_webp_that_does_not_fit_in_memory_is_not_called_damaged(lossless):
     script = """
 import resource
 from PIL import WebPImagePlugin
-from calibprep.decoding import Settings, open_picture, pillow
+from calibprep.decoding import DecodingSettings, open_picture, pillow
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 20_000_000,) * 2)
-open_picture(open("a.webp", "rb").read(), Settings()).pixels()
+open_picture(open("a.webp", "rb").read(), DecodingSettings()).pixels()
 """
     outcome = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert outcome.stderr.splitlines()[-1].startswith("MemoryError")

@@ -10,7 +10,7 @@ from drawing import codes, picture, save, sources_of
 from PIL import ImageFile
 
 import calibprep as cp
-from calibprep.system.pillow import strictly
+from calibprep.system.libraries import strictly
 
 
 @pytest.fixture(autouse=True)

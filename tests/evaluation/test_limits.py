@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from calibprep.evaluation.agreement import Agreement
 from calibprep.evaluation.answers import answers_from
 from calibprep.evaluation.answers.boxes import Boxes
 from calibprep.evaluation.answers.depth import Depth
@@ -11,12 +10,12 @@ from calibprep.evaluation.answers.embedding import Embedding
 from calibprep.evaluation.answers.keypoints import Keypoints
 from calibprep.evaluation.answers.label import Label, Text
 from calibprep.evaluation.answers.mask import Mask
-from calibprep.evaluation.answers.picture import Picture
+from calibprep.evaluation.answers.picture import PictureAnswer
 from calibprep.evaluation.answers.points import Points
 from calibprep.evaluation.answers.tags import Tags
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.scoring import sentences
+from calibprep.evaluation.scoring import Agreement, sentences
 from calibprep.evaluation.signal import Signal
 from calibprep.evaluation.verdict import Evidence, decide
 from calibprep.problems.wording import percent
@@ -89,7 +88,7 @@ def depths(wrong=0, scale=1.0):
 
 def pictures(psnr):
     ramp = np.linspace(0, 0.5, 12).reshape(2, 2, 3)
-    return [(Picture(ramp), Picture(ramp + 10 ** (-psnr / 20)))] * 10
+    return [(PictureAnswer(ramp), PictureAnswer(ramp + 10 ** (-psnr / 20)))] * 10
 
 
 def tags(lost):

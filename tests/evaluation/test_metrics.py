@@ -6,10 +6,10 @@ from pycocotools.cocoeval import COCOeval
 from calibprep.evaluation import metrics
 from calibprep.evaluation.answers.boxes import Boxes
 from calibprep.evaluation.answers.keypoints import Keypoints
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.metrics import Detections, share_right
 from calibprep.evaluation.overlap import iou, share_inside
 from calibprep.recipes.geometry import Placement
+from calibprep.sampling.regions import Origin
 from calibprep.sources.source import AnnotatedObject, Box, Truth
 
 

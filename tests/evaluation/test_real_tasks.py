@@ -11,8 +11,8 @@ from PIL import Image
 
 import calibprep as cp
 from calibprep.evaluation.data import open_batches
+from calibprep.evaluation.interpretation import Judging
 from calibprep.evaluation.judge import Judge
-from calibprep.evaluation.options import Judging
 from calibprep.models.model import load_model
 
 pytestmark = pytest.mark.slow

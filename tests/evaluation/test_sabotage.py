@@ -7,8 +7,8 @@ from scenes import FORMS, RECIPE, all_outputs, giving, looking_up
 
 import calibprep as cp
 from calibprep.evaluation.data import open_batches
+from calibprep.evaluation.interpretation import Judging
 from calibprep.evaluation.judge import Judge
-from calibprep.evaluation.options import Judging
 from calibprep.evaluation.tasks import TASKS
 from calibprep.models.model import load_model
 from calibprep.runtimes import open_runner

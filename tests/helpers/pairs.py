@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from drawing import onnx_model
 
-from calibprep.evaluation.batches import Batch, Origin
 from calibprep.evaluation.causes import Case, input_range
 from calibprep.evaluation.pairing import Pairing
 from calibprep.models.model import load_model
 from calibprep.runtimes import open_runner
+from calibprep.sampling.regions import Origin
+from calibprep.stream.samples import Batch
 
 
 class Paired(NamedTuple):

@@ -81,6 +81,6 @@ class Driver:
 def installed(monkeypatch):
     """The body of a fixture. Afterwards, everything must have been given back."""
     driver = Driver()
-    monkeypatch.setattr("calibprep.tensorrt.cuda._driver", lambda: driver)
+    monkeypatch.setattr("calibprep.tensorrt.network_inputs._driver", lambda: driver)
     yield driver
     assert not driver.held and not driver.retained and not driver.contexts

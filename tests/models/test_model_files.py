@@ -9,9 +9,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from drawing import classifier
 
-from calibprep.models.files import describe_tflite, load_weights, parse_onnx
+from calibprep.models.model import _describe_tflite, _load_weights, _parse_onnx
 from calibprep.problems import UsageError
-from calibprep.runtimes.litert import Interpreter
+from calibprep.runtimes.model_file import Interpreter
 
 LINKED = Path("snapshots/main/model.onnx")
 
@@ -36,7 +36,7 @@ def cached():
 
 @pytest.mark.posix
 def test_weights_that_are_linked_beside_the_model_are_read(cached):
-    load_weights(model := parse_onnx(LINKED), LINKED)
+    _load_weights(model := _parse_onnx(LINKED), LINKED)
     assert weights_of(model) == cached
 
 
@@ -45,11 +45,11 @@ def test_weights_that_are_linked_beside_the_model_are_read(cached):
 def test_a_model_cannot_name_another_file(cached, tmp_path, location):
     Path("private").write_bytes(Path("blobs/hash_of_weights").read_bytes())
     LINKED.with_name("outward").symlink_to("../../private")
-    model = parse_onnx(LINKED)
+    model = _parse_onnx(LINKED)
     tensor = model.graph.initializer[0]
     tensor.external_data[0].value = location.format(tmp_path)
     with pytest.raises((ValueError, onnx.checker.ValidationError)):
-        load_weights(model, LINKED)
+        _load_weights(model, LINKED)
     assert not tensor.raw_data
 
 
@@ -78,12 +78,12 @@ def tflite(names=(b"x", b"absolute", b"negative"), inputs=(0,), outputs=(1, 2)):
 )
 def test_a_damaged_tflite_file_is_named(damage):
     with pytest.raises(UsageError) as raised:
-        describe_tflite(tflite(**damage))
+        _describe_tflite(tflite(**damage))
     assert raised.value.problem.file == "model.tflite"
 
 
 def test_outputs_of_one_name_are_all_kept():
     path = tflite(names=(b"x", b"y", b"y"))
     outputs = Interpreter(path)({"x": np.float32([[-1, 2]])})
-    assert list(outputs) == [each.name for each in describe_tflite(path).outputs]
+    assert list(outputs) == [each.name for each in _describe_tflite(path).outputs]
     assert [values.tolist() for values in outputs.values()] == [[[1, 2]], [[1, -2]]]

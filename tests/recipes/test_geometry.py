@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import calibprep as cp
+from calibprep.recipes.canvas import FILTERS, linear_in_numpy
 from calibprep.recipes.geometry import ROUNDINGS, place
 from calibprep.recipes.recipe import geometry_of
-from calibprep.recipes.resampling import FILTERS, linear_in_numpy
 
 sides = st.integers(1, 5000)
 roundings = st.sampled_from(list(ROUNDINGS))

@@ -12,7 +12,7 @@ from PIL import Image
 from saving import every_saved_form
 
 import calibprep as cp
-from calibprep.recipes import resampling
+from calibprep.recipes import canvas
 from calibprep.recipes.configs import read_config
 from calibprep.recipes.recipe import format_version_of
 
@@ -138,6 +138,6 @@ def test_opencv_filters_are_opencvs_own(name, code, monkeypatch):
     recipe.save("r.json")
     assert json.loads(Path("r.json").read_text())["format_version"] == 2
     assert cp.Recipe.load("r.json") == recipe
-    monkeypatch.setattr(resampling, "opencv", lambda: None)
+    monkeypatch.setattr(canvas, "opencv", lambda: None)
     with pytest.raises(cp.CalibprepError, match=r"needs cv2.*opencv-python-headless"):
         recipe.apply(photo)

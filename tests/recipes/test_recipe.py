@@ -9,7 +9,7 @@ from drawing import HAS_PILLOW_13, picture, save
 from PIL import Image
 
 import calibprep as cp
-from calibprep.recipes import resampling
+from calibprep.recipes import canvas as resampling
 from calibprep.recipes.description import differences
 from calibprep.recipes.presets import PRESETS, doubts
 from calibprep.recipes.recipe import plain_pixels, values_of

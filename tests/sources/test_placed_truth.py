@@ -12,9 +12,10 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
-from calibprep.evaluation.batches import Batches, Origin
 from calibprep.evaluation.labelling import with_own_labels
+from calibprep.sampling.regions import Origin
 from calibprep.sources import Narrowing, open_sources
+from calibprep.stream.samples import Batches
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__")  # pycocotools' own, under NumPy 2
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.tools
 
 AFTERWARDS = """
 import sys
-from calibprep.system.opencv import opencv
+from calibprep.system.libraries import opencv
 path, stderr = list(sys.path), sys.stderr
 assert opencv() is None
 assert sys.path == path and sys.stderr is stderr

@@ -9,16 +9,16 @@ from drawing import onnx_model, picture
 
 import calibprep as cp
 from calibprep.models.model import load_model
-from calibprep.targets import deepstream, trtexec
+from calibprep.targets import tensorrt
 
 FED = {"images": (1, 3, 16, 20), "sizes": (1, 2), "gain": ()}
 
 
 def command(version="8.5.2", images=FED["images"]):
     inputs = {name: list(shape) for name, shape in (FED | {"images": images}).items()}
-    shapes = trtexec.dynamic_shapes(load_model(onnx_model("m.onnx", inputs)).graph, FED)
-    number = trtexec.version_number(version)
-    return shlex.split(trtexec.command_for_cache("m.onnx", "m.cache", shapes, number))
+    shapes = tensorrt.dynamic_shapes(load_model(onnx_model("m.onnx", inputs)).graph, FED)
+    number = tensorrt.version_number(version)
+    return shlex.split(tensorrt.command_for_cache("m.onnx", "m.cache", shapes, number))
 
 
 def test_shapes_are_given_for_every_input_or_for_none():
@@ -36,7 +36,7 @@ def test_old_versions_get_a_workspace(version, is_given):
 
 
 def lines_for(recipe, batch_size=1):
-    return deepstream.config_lines("a/m.onnx", "b/m.cache", (batch_size, *recipe.shape), recipe)
+    return tensorrt.config_lines("a/m.onnx", "b/m.cache", (batch_size, *recipe.shape), recipe)
 
 
 def settings(lines):
@@ -92,7 +92,7 @@ def test_what_nvinfer_cannot_do_is_said(preset, words, has_scale):
 
 
 def test_values_that_are_not_known_are_not_guessed():
-    lines = deepstream.config_lines("m.onnx", "m.cache", (1, 16, 20, 3), None)
+    lines = tensorrt.config_lines("m.onnx", "m.cache", (1, 16, 20, 3), None)
     assert settings(lines)["infer-dims"] == "3;16;20" and "net-scale-factor" in lines[-1]
     assert "net-scale-factor" not in settings(lines)
-    assert "infer-dims" not in settings(deepstream.config_lines("m.onnx", "m.cache", (1, 9), None))
+    assert "infer-dims" not in settings(tensorrt.config_lines("m.onnx", "m.cache", (1, 9), None))

@@ -13,7 +13,7 @@ from tensorrt_rig import Builder, load
 
 import calibprep as cp
 from calibprep.feeders import tensorrt_calibrator
-from calibprep.tensorrt.cursor import WEIGHTS
+from calibprep.tensorrt.calibrator import WEIGHTS
 
 trt = load(os.environ["BINDINGS"])
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

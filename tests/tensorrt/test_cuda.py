@@ -8,8 +8,8 @@ import pytest
 from tensorrt_driver import PRIMARY, installed
 
 import calibprep as cp
-from calibprep.tensorrt import cuda
-from calibprep.tensorrt.cuda import DeviceBuffer
+from calibprep.tensorrt import network_inputs
+from calibprep.tensorrt.network_inputs import DeviceBuffer
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_a_missing_driver_is_named(monkeypatch):
         raise OSError("no such file")
 
     monkeypatch.setattr(ctypes, "CDLL", missing)
-    cuda._driver.cache_clear()
+    network_inputs._driver.cache_clear()
     library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
     with pytest.raises(cp.CalibprepError, match=f"{library} does not load.*calibprep calibrate"):
         DeviceBuffer(4)

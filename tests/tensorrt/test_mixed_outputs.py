@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, ValueInfoProto, helper
 
 from calibprep.models.graph import Graph
-from calibprep.tensorrt.mixed_outputs import mixed_output_problems, mixed_tensors
+from calibprep.tensorrt.calibrating import mixed_output_problems, mixed_tensors
 
 HEAD = "Conv images w > boxes; Conv images w > logits; Sigmoid logits > scores"
 OUT = ValueInfoProto(name="out")

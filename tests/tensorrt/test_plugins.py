@@ -7,8 +7,8 @@ from drawing import onnx_model
 from onnx import helper
 
 import calibprep as cp
+from calibprep.models.graph import refuse_plugins
 from calibprep.models.model import load_model
-from calibprep.models.plugins import refuse_plugins
 
 HEAD = [
     ("Conv", ["images", "w"], "boxes", {}),

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.class_order import ClassNames, Vote
 from calibprep.evaluation.metrics import Labelled
 from calibprep.problems.wording import dimensions
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.sources.source import ClassId, Truth
 from calibprep.system.arrays import Array
 

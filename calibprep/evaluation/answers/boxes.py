@@ -17,11 +17,10 @@ from calibprep.evaluation.answers.answer import (
     scale_to_photo,
     table,
 )
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Detections, Labelled, mean_average_precision
 from calibprep.problems.wording import counted, percent
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.sources.source import AnnotatedObject, ClassId, Truth
 from calibprep.system.arrays import Array
 

@@ -19,11 +19,10 @@ from calibprep.evaluation.answers.answer import (
     wrong_shape,
 )
 from calibprep.evaluation.answers.boxes import Boxes, objects_in
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Detections, Labelled, mean_average_precision
 from calibprep.problems.wording import percent
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.sources.source import AnnotatedObject, ClassId, Truth
 from calibprep.system.arrays import Array
 

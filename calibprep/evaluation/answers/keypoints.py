@@ -20,11 +20,10 @@ from calibprep.evaluation.answers.answer import (
 )
 from calibprep.evaluation.answers.boxes import Boxes, edges_of, objects_in
 from calibprep.evaluation.answers.points import are_in_shares
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Detections, Labelled, mean_average_precision
 from calibprep.problems.wording import percent
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.sources.source import AnnotatedObject, ClassId, Truth
 from calibprep.system.arrays import Array
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from calibprep.evaluation.answers.answer import Answer, Drawing, Limits, Marks, Tally, numbers
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Labelled, share_right
 from calibprep.problems.wording import percent
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.sources.source import ClassId, Truth
 from calibprep.system.arrays import Array
 

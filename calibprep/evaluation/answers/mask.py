@@ -16,11 +16,10 @@ from calibprep.evaluation.answers.answer import (
     numbers,
     scale_to_photo,
 )
-from calibprep.evaluation.batches import Origin
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Labelled, mean_iou
 from calibprep.problems.wording import percent
-from calibprep.sampling.regions import Size
+from calibprep.sampling.regions import Origin, Size
 from calibprep.sources.source import ClassId, Truth
 from calibprep.system.arrays import Array
 

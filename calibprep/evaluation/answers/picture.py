@@ -16,7 +16,7 @@ _DRIFT_PER_ERROR = 10  # which puts 40 dB at a drift of 0.1, like that of other 
 
 
 @dataclass
-class Picture(Answer):
+class PictureAnswer(Answer):
     pixels: Array  # H x W x C, from 0 to 1
 
     noun = "pictures"
@@ -24,13 +24,13 @@ class Picture(Answer):
     agreement_means = "of the values lie within 8 levels of float's"
     limits = Limits(sound=10**-4.0, broken=10**-3.4)  # mean squared errors, of 40 and 34 dB
 
-    def _errors(self, other: "Picture") -> Array:
+    def _errors(self, other: "PictureAnswer") -> Array:
         if self.pixels.shape != other.pixels.shape:
             return np.ones_like(self.pixels)
         errors: Array = np.abs(self.pixels - other.pixels)
         return errors
 
-    def tally(self, other: "Picture", size: Size | None) -> Tally:
+    def tally(self, other: "PictureAnswer", size: Size | None) -> Tally:
         if not self.pixels.size or self.pixels.min() == self.pixels.max():
             return Tally()  # such as values of 0 to 255, all cut off at 1
         errors = self._errors(other)
@@ -43,10 +43,10 @@ class Picture(Answer):
             return f"INT8's pictures are the same as float's in {samples}."
         return f"INT8's pictures have a PSNR of {_psnr(total):.1f} dB against float's in {samples}."
 
-    def change(self, other: "Picture", tally: Tally, names: ClassNames) -> str:
+    def change(self, other: "PictureAnswer", tally: Tally, names: ClassNames) -> str:
         return f"has a PSNR of {_psnr(tally):.1f} dB against float"
 
-    def drawing(self, other: "Picture", names: ClassNames, is_float: bool) -> Drawing:
+    def drawing(self, other: "PictureAnswer", names: ClassNames, is_float: bool) -> Drawing:
         channels = [0, 1, 2] if self.pixels.shape[2] >= 3 else [0, 0, 0]
         difference = self._errors(other).max(axis=2) / (2 * _VISIBLE)
         return Drawing(picture=self.pixels[..., channels], difference=difference)
@@ -56,7 +56,7 @@ def _psnr(tally: Tally) -> float:
     return 10 * math.log10(tally.weight / tally.harm)
 
 
-def parsed(value: Any, size: Size | None) -> Picture:
+def parsed(value: Any, size: Size | None) -> PictureAnswer:
     expected = "H x W x C, from 0 to 1"
     pixels = numbers("picture", value, expected)
     pixels = numbers("picture", pixels[..., None] if pixels.ndim == 2 else pixels, expected, axes=3)
@@ -64,4 +64,4 @@ def parsed(value: Any, size: Size | None) -> Picture:
         raise ValueError(f"returned a picture with {pixels.shape[2]} channels, expected {expected}")
     if pixels.dtype == np.uint8:
         pixels = pixels / 255
-    return Picture(pixels.astype(np.float32).clip(0, 1))
+    return PictureAnswer(pixels.astype(np.float32).clip(0, 1))

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibprep.decoding import open_picture, read_index_mask
-from calibprep.decoding.picture import Settings
+from calibprep.decoding.picture import DecodingSettings
 from calibprep.formats.picture_files import MAX_FILE_BYTES
 from calibprep.problems import DataError, Problem, reading, warning
 from calibprep.problems.wording import some
@@ -352,7 +352,7 @@ def look_at(source: Source, name: str) -> _Appearance | None:
         with stream:
             data = stream.read(size) if size <= _LARGEST_FILE else b""
         # Any range will do for float samples, as they are only told from 8-bit ones.
-        picture = open_picture(data, Settings(source_range=(0, 65535)), _MOST_PIXELS)
+        picture = open_picture(data, DecodingSettings(source_range=(0, 65535)), _MOST_PIXELS)
         pixels = picture.pixels(cover=(4 * _THUMBNAIL_SIDE, 4 * _THUMBNAIL_SIDE))
     except (DataError, OSError):
         return None

@@ -10,8 +10,8 @@ from calibprep.problems import CalibprepError, DataError, UsageError
 from calibprep.sources.source import is_visible
 from calibprep.sources.storage.spool import Scratch
 from calibprep.sources.storage.tree import ListedTree, kind_by_name
-from calibprep.system.extras import install_hint, require
 from calibprep.system.files import Opened
+from calibprep.system.libraries import install_hint, require
 
 _PACKAGE_OF_SCHEME = {
     "gs": "gcsfs",

@@ -14,7 +14,7 @@ from calibprep.problems import DataError, Problem, UsageError, reading, warning
 from calibprep.sources.source import Source
 from calibprep.sources.storage.spool import Spool
 from calibprep.system.arrays import Array
-from calibprep.system.extras import require
+from calibprep.system.libraries import require
 
 OLDEST_AV = 17  # older ones ignore a clip's colour matrix and range
 
