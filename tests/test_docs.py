@@ -89,7 +89,7 @@ def test_the_toy_detector_finds_the_drawn_things():
     assert cp.compare("model.onnx", "model.onnx", "coco", recipe=recipe).labelled.float > 40
 
 
-@pytest.mark.parametrize("page", ["quantize", "quantizers", "recipes", "validation"])
+@pytest.mark.parametrize("page", ["quantize", "npus", "quantizers", "recipes", "validation"])
 def test_commands(page, run, users_files):
     run(*commands_of(f"docs/{page}.md"))
 

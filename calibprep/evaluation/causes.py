@@ -11,7 +11,7 @@ import numpy as np
 from calibprep.evaluation.interpretation import finite, samples_of
 from calibprep.evaluation.pairing import Pairing, Results
 from calibprep.evaluation.probe import are_shares, sigmoid, softmax
-from calibprep.evaluation.signal import column_axis
+from calibprep.evaluation.signal import column_axes
 from calibprep.models.graph import Graph, Node
 from calibprep.models.heads import COARSEST_FOR_SCORES, LEAST_COORDINATE
 from calibprep.models.model import Model
@@ -80,7 +80,7 @@ class Case:
         for name in self.names:
             pairs = np.nan_to_num([[each[name] for each in pair] for _, *pair in self.results])
             if pairs.ndim > 3:
-                axis = self.axes.get(name) or column_axis(pairs.shape[2:])
+                axis = self.axes.get(name) or column_axes(pairs.shape[2:])[0]
                 pairs = np.moveaxis(pairs.astype(np.float32), 2 + axis, -1)
                 wanted, found = pairs.swapaxes(0, 1).reshape(2, -1, pairs.shape[-1])
                 yield name, wanted, found

@@ -12,10 +12,10 @@ from calibprep.sources.source import ClassId, class_number
 
 Vote = tuple[int, ClassId]  # the class that the float model gave to something with this label
 
-_LEAST_VOTES = 3  # before a pair of a class and a label is believed
-_LEAST_CONTRADICTED = 0.1  # of all votes, before the expected order is given up
+# The expected order is given up if so many of all votes, or of one pair's, surely go against it.
+_LEAST_CONTRADICTED, _CONVINCING_PAIR = 0.1, 5
 _LEAST_KAPPA, _LEAST_SIGNIFICANCE = 0.15, 3.0  # of the votes that an order explains, over chance
-_NEARLY_ALL = 0.9
+_MOSTLY, _NEARLY_ALL = 0.7, 0.9
 
 
 class ClassNames(dict[int, str]):
@@ -87,7 +87,7 @@ def class_order(
     rival = max(rivals, key=lambda order: order.hits(votes))
     best = rival if rival.hits(votes) > 1.5 * expected.hits(votes) + 2 else expected
     if may_reorder and _is_contradicted(best, votes):
-        best = _by_votes(votes)
+        best = _by_votes(votes, best)
     own = {n: label for n, label in best.labels.items() if 0 <= n < (classes or math.inf)}
     return best._replace(labels=own)
 
@@ -145,21 +145,24 @@ def _margins(votes: Counter[Vote]) -> tuple[Counter[int], Counter[ClassId | None
 
 
 def _is_contradicted(order: ClassOrder, votes: Counter[Vote]) -> bool:
-    """Whether many votes go to other pairs, whose class and label each mostly meet the other."""
+    """Whether votes go to other pairs, whose class and label seldom meet anything else."""
     given, labelled = _margins(votes)
-    against = sum(
+    against = [
         count
         for (index, label), count in votes.items()
         if order.labels.get(index) != label
-        and count >= _LEAST_VOTES
-        and 2 * count > max(given[index], labelled[label])
-    )
-    return against > _LEAST_CONTRADICTED * votes.total()
+        and count > max(1, _MOSTLY * given[index], _MOSTLY * labelled[label])
+    ]
+    is_much = sum(against) > _LEAST_CONTRADICTED * votes.total()
+    return is_much or max(against, default=0) >= _CONVINCING_PAIR
 
 
-def _by_votes(votes: Counter[Vote]) -> ClassOrder:
+def _by_votes(votes: Counter[Vote], expected: ClassOrder) -> ClassOrder:
+    """A class without any votes keeps its expected label, if that is still free."""
     labels: dict[int, ClassId] = {}
-    for (index, label), _ in votes.most_common():
-        if index not in labels and label not in labels.values():
+    taken: set[ClassId] = set()
+    for index, label in [*dict(votes.most_common()), *expected.labels.items()]:
+        if index not in labels and label not in taken:
             labels[index] = label
+            taken.add(label)
     return ClassOrder("by the float model's own answers, which do not suit their order", labels)

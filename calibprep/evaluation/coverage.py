@@ -8,7 +8,7 @@ from calibprep.evaluation.answers.boxes import Boxes
 from calibprep.evaluation.interpretation import Interpretation, finite, samples_of
 from calibprep.evaluation.overlap import iou
 from calibprep.evaluation.own_code import OwnDecoder, OwnMetric, unread_columns
-from calibprep.evaluation.signal import OutputSignal, Signal
+from calibprep.evaluation.signal import Columns, OutputSignal, Signal
 from calibprep.runtimes import Outputs, Runner
 from calibprep.sampling.regions import Origin
 from calibprep.stream.samples import Batches
@@ -25,7 +25,7 @@ class Coverage:
     def __init__(self, reading: Interpretation, batches: Batches, reference: Runner) -> None:
         self._reading, self._batches, self._reference = reading, batches, reference
         self._boxes_follow_a_mirror: bool | None = None
-        self._unread_by_own_code: dict[tuple[str, int], Array] = {}
+        self._unread_by_own_code: dict[tuple[str, int | None], Array] = {}
 
     def is_borne_out(self, telling: Telling, has_fitting_labels: bool) -> bool:
         """Whether the outputs are decoded. A guess counts only with proof from the float model."""
@@ -64,28 +64,32 @@ class Coverage:
         own_code: list[OwnDecoder | OwnMetric] = [metric] if metric else []
         if decoder and isinstance(decoder.decode, OwnDecoder):
             own_code.append(decoder.decode)
-        unjudged = []
-        for name, output in signal.outputs.items():
-            is_unread = np.ones(output.columns, bool)
+
+        def is_judged(name: str, output: OutputSignal) -> bool:
             if decoder and name in decoder.reads:
-                is_unread[:] = False
-                is_unread[decoder.unread_columns.get(name, slice(0))] = True
-            if own_code and not output.is_clean(is_unread):
-                is_unread &= self._unread_by(own_code, telling, name, output)
-            if not output.is_clean(is_unread):
-                unjudged.append(name)
-        return unjudged
+                unread = decoder.unread_columns.get(name)
+                return unread is None or any(view.are_clean(unread) for view in output.views)
+            if output.is_clean or not own_code:
+                return output.is_clean
+            if not output.views:
+                return not self._unread_by(own_code, telling, name, None).any()
+            return all(
+                view.are_clean() or view.are_clean(self._unread_by(own_code, telling, name, view))
+                for view in output.views
+            )
+
+        return [name for name, output in signal.outputs.items() if not is_judged(name, output)]
 
     def _unread_by(
         self,
         own_code: list[OwnDecoder | OwnMetric],
         telling: Telling,
         name: str,
-        output: OutputSignal,
+        view: Columns | None,
     ) -> Array:
-        key = name, output.columns
+        key = name, view.axis if view else None
         if key not in self._unread_by_own_code:
             samples = [(finite(outputs), origin) for outputs, origin in telling]
             functions = [each.returned for each in own_code]
-            self._unread_by_own_code[key] = unread_columns(functions, samples, name, output)
+            self._unread_by_own_code[key] = unread_columns(functions, samples, name, view)
         return self._unread_by_own_code[key]

@@ -1,6 +1,7 @@
 """The detectors that give queries or finished lists. A function gives None for other outputs."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -195,11 +196,21 @@ def ssd(probe: Probe) -> Decoder | None:
     [(boxes_name, boxes)] = tables.items()
     if boxes.shape[2] != 4 or any(values.shape != boxes.shape[:2] for values in columns.values()):
         return None
-    classes_name, scores_name = sorted(columns, key=lambda name: bool((columns[name] % 1).any()))
 
     def as_corners(boxes: Array) -> Array:
         corners: Array = boxes[:, [1, 0, 3, 2]] * np.tile(size, 2)
         return corners
 
-    is_certain = are_shares(columns[scores_name]) and np.abs(boxes).max() < LARGEST_SHARE
-    return _lists(probe, [boxes_name, scores_name, classes_name], as_corners, certainty(is_certain))
+    def with_scores_first(outputs: Outputs) -> Outputs:
+        """Only the values tell scores from classes, and a photo without objects does not."""
+        first, second = (outputs[name] for name in columns)
+        is_swapped = (second % 1).any() and not (first % 1).any()
+        return outputs | dict(zip(columns, (second, first), strict=True)) if is_swapped else outputs
+
+    scores, classes = (with_scores_first(probe.outputs)[name] for name in columns)
+    is_certain = (
+        are_shares(scores) and not (classes % 1).any() and np.abs(boxes).max() < LARGEST_SHARE
+    )
+    probe = replace(probe, outputs=with_scores_first(probe.outputs))
+    decoder = _lists(probe, [boxes_name, *columns], as_corners, certainty(is_certain))
+    return decoder._replace(decode=lambda outputs: decoder.decode(with_scores_first(outputs)))

@@ -27,7 +27,7 @@ from calibprep.system.user_code import UserFunction, load_function, user_functio
 
 OWN_TASK = "custom"
 
-_LARGE = 1e4  # in place of infinity
+_LARGEST = 1e9  # so that no product of two values overflows
 _SELECTING_TYPES = ("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK")
 
 
@@ -218,9 +218,11 @@ def _is_numeric(values: Any) -> bool:
 
 
 def _finite(values: Any) -> Any:
-    if not _is_numeric(values) or np.isfinite(values).all():
+    if not _is_numeric(values) or values.dtype.kind != "f" or not values.size:
         return values
-    return np.nan_to_num(values, posinf=_LARGE, neginf=-_LARGE)
+    if float(values.min()) >= -_LARGEST and float(values.max()) <= _LARGEST:
+        return values
+    return np.nan_to_num(values.astype(np.float32)).clip(-_LARGEST, _LARGEST)
 
 
 def finite(outputs: Outputs) -> Outputs:

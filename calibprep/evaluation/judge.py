@@ -4,12 +4,12 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from calibprep.evaluation import scoring
+from calibprep.evaluation.agreement import Agreement
 from calibprep.evaluation.answers.answer import Answers, Marks, Tally
 from calibprep.evaluation.answers.boxes import LEAST_SCORE
 from calibprep.evaluation.class_order import ClassNames
@@ -18,9 +18,15 @@ from calibprep.evaluation.interpretation import Judging, finite, interpretation_
 from calibprep.evaluation.labelling import LABEL_FORMS
 from calibprep.evaluation.own_code import OwnMetric
 from calibprep.evaluation.pairing import Results, take_probes
-from calibprep.evaluation.scoring import Agreement
 from calibprep.evaluation.signal import Signal, worst_db
-from calibprep.evaluation.verdict import OWN_SCORE, Evidence, Findings, WorstSample, decide
+from calibprep.evaluation.verdict import (
+    LEAST_LABELLED,
+    OWN_SCORE,
+    Evidence,
+    Findings,
+    WorstSample,
+    decide,
+)
 from calibprep.models.model import Model
 from calibprep.problems import Problem, UsageError, warning
 from calibprep.runtimes import Outputs, Runner, open_runner
@@ -199,7 +205,10 @@ class Judge:
         losses = ((1 - reference[k].agreement(t)) * math.sqrt(t.weight) for k, t in tallies.items())
         if lost := sum(losses):
             harm = sum(tally.harm for tally in tallies.values())
-            run.worst.add((lost, harm, -place), Difference(origin, tallies, reference, candidate))
+            run.worst.add(
+                (lost, harm, -place),
+                Difference(origin, tallies, *map(_lean, (reference, candidate))),
+            )
 
     def _judgement(self, run: _Run, candidate: str) -> Judgement:
         reading = self.interpretation
@@ -213,7 +222,8 @@ class Judge:
         scores = dict(sorted(scored.by_answer.items(), key=lambda pair: pair[0] == "boxes"))
         if own_score := run.metric and run.metric.score():
             scores[OWN_SCORE] = own_score
-        unjudged = self._coverage.unjudged(run.signal, telling, is_decoded, run.metric)
+        metric = run.metric if own_score and own_score.samples >= LEAST_LABELLED else None
+        unjudged = self._coverage.unjudged(run.signal, telling, is_decoded, metric)
         evidence = Evidence(run.signal, unjudged, agreements, scores, scored.names)
         decision = decide(evidence, self.judging.max_loss, candidate)
 
@@ -225,8 +235,7 @@ class Judge:
             problems += [reading.request, *_noise_problems(run.signal, candidate)]
         elif not own_score:  # an unknown task has not stood in the way
             notes.append(str(reading.request))
-        sentences = (each.sentences(scored.names) for each in agreements.values())
-        summary = [*dict.fromkeys(chain(*sentences)), *scoring.sentences(list(scores.values()))]
+        summary = [*_sentences(agreements, scored.names), *scoring.sentences(list(scores.values()))]
         findings = Findings(
             verdict=decision.verdict,
             reasons=decision.reasons,
@@ -259,6 +268,10 @@ def _run(runner: Runner, batch: Batch) -> Outputs:
     return runner.run(batch.feed, [origin.place for origin in batch.origins])
 
 
+def _lean(answers: Answers) -> Answers:
+    return {key: answer.lean() for key, answer in answers.items()}
+
+
 def _worst_sample(difference: Difference, names: ClassNames) -> WorstSample:
     origin, tallies, reference, candidate = difference
     shares = {key: reference[key].agreement(tally) for key, tally in tallies.items()}
@@ -268,6 +281,15 @@ def _worst_sample(difference: Difference, names: ClassNames) -> WorstSample:
         if share < 1
     ]
     return WorstSample(origin.source, origin.place, min(shares.values()), "; ".join(changes))
+
+
+def _sentences(agreements: dict[str, Agreement], names: ClassNames) -> Iterator[str]:
+    nouns = [each.kind.noun for each in agreements.values()]
+    for place, (key, agreement) in enumerate(agreements.items()):
+        # Masks and keypoints have nothing to say where no boxes are paired.
+        if agreement.total.found or place == 0:
+            head = f"In {key!r}: " if nouns.count(agreement.kind.noun) > 1 else ""
+            yield from (head + sentence for sentence in agreement.sentences(names))
 
 
 def _score(signal: Signal, agreements: list[Agreement]) -> float | None:

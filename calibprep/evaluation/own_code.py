@@ -10,7 +10,7 @@ import numpy as np
 from calibprep.evaluation.answers import answers_from
 from calibprep.evaluation.answers.answer import Answers
 from calibprep.evaluation.metrics import Labelled, mean_score
-from calibprep.evaluation.signal import OutputSignal
+from calibprep.evaluation.signal import Columns
 from calibprep.problems import DataError
 from calibprep.runtimes.runner import Outputs
 from calibprep.sampling.regions import Origin, Size
@@ -101,17 +101,27 @@ def unread_columns(
     functions: Sequence[Callable[[Outputs, Origin], Any]],
     samples: Sequence[tuple[Outputs, Origin]],
     name: str,
-    signal: OutputSignal,
+    view: Columns | None,
 ) -> Array:
-    """Flags the columns of an output that can change without changing what any function returns."""
-    trials = [(each, *sample, each(*sample)) for each in functions for sample in samples]
+    """Flags the columns of an output that can change without changing what any function returns.
+
+    Without a view, the whole output is one column.
+    """
+    count = len(view) if view else 1
+    trials = [
+        (function, *sample, returned)
+        for function in functions
+        for sample in samples
+        # A function that differs from itself proves nothing.
+        if _are_alike(returned := function(*sample), function(*sample))
+    ]
 
     def is_read(columns: slice) -> bool:
         for function, outputs, origin, before in trials:
             if not isinstance(outputs[name], np.ndarray):  # a sequence is read whole, or not at all
                 variants: list[Any] = [[]]
             else:
-                axis = signal.axis if signal.columns > 1 else None
+                axis = view.axis if view and count > 1 else None
                 variants = _variants(outputs[name], axis, columns)
             for values in variants:
                 try:
@@ -122,9 +132,9 @@ def unread_columns(
                     return True
         return False
 
-    is_unread = np.zeros(signal.columns, bool)
-    step = math.ceil(signal.columns / _MOST_GROUPS)
-    for start in range(0, signal.columns, step):
+    is_unread = np.zeros(count, bool)
+    step = math.ceil(count / _MOST_GROUPS)
+    for start in range(0, count, step):
         is_unread[start : start + step] = not is_read(slice(start, start + step))
     return is_unread
 
@@ -149,4 +159,4 @@ def _variants(values: Array, axis: int | None, columns: slice) -> list[Array]:
 def _are_alike(one: Any, other: Any) -> bool:
     if isinstance(one, Mapping) and isinstance(other, Mapping):
         return one.keys() == other.keys() and all(_are_alike(one[key], other[key]) for key in one)
-    return np.array_equal(one, other)
+    return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")

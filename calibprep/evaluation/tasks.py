@@ -61,6 +61,11 @@ def _each_output(
         if not readers:
             return None
 
+        # Beside a softmax, a row of other numbers may as well be a box.
+        surest = min((each.certainty for each in readers.values()), key=_CERTAINTIES.index)
+        if surest == "certain":
+            readers = {name: each for name, each in readers.items() if each.certainty == surest}
+
         def decode(outputs: Outputs) -> Answers:
             return {name: reader.answer(outputs[name]) for name, reader in readers.items()}
 
@@ -201,7 +206,7 @@ def _mask(probe: Probe, name: str, probed: Array) -> _Reader | None:
     maps = _channels_last(probed, axis)
     _, height, width, classes = maps.shape
     are_probabilities = are_shares(maps)
-    holds_indices = classes == 1 and not (maps % 1).any() and not are_probabilities
+    holds_indices = classes == 1 and not (maps % 1).any()
 
     def answer(values: Array) -> Mask:
         scores = _channels_last(values, axis)[0]
@@ -217,7 +222,7 @@ def _mask(probe: Probe, name: str, probed: Array) -> _Reader | None:
 
     is_named = axis is not None and _MASK_WORDS.search(name)
     if probed.dtype.kind != "f":
-        looks_like_a_mask = classes == 1
+        looks_like_a_mask = holds_indices
     elif are_probabilities:
         looks_like_a_mask = _is_decided(maps, axis=3)
     else:  # a few channels of large numbers may be a flow or a picture, and one a depth

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
+from calibprep.evaluation.agreement import Agreement
 from calibprep.evaluation.answers.boxes import Boxes
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.layers import Drop
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.scoring import Agreement
 from calibprep.evaluation.signal import OutputFigures, Signal, worst_db
 from calibprep.problems import Problem, StrPath, error, warning
 from calibprep.problems.wording import counted, percent, some
@@ -28,8 +28,10 @@ OWN_SCORE = "--metric"  # its key among the scores
 
 _LEAST_SQNR_DB = 7.0  # of an output that is read. Halving all its values gives 6 dB.
 _MOST_GAIN, _LEAST_CHANGE_OF_UNITS = 1.4, 16
+_MOST_FADING = 1.25  # the ratio of two models' scores
+_LEAST_INVENTED = 6  # answers of one class
 _NEAR_DRIFT = 0.3  # of its limit
-_LEAST_LABELLED = 20  # samples, before their labels count
+LEAST_LABELLED = 20  # samples, before their labels count
 
 VERDICT_CODES = ("int8-broken", "int8-doubtful")
 
@@ -45,9 +47,15 @@ class Evidence(NamedTuple):
 
 
 class Objection(NamedTuple):
+    """
+    measured_by: for a doubt that labels can settle, the key of the score that can.
+    most_points: how much it may cost at worst, where that is known.
+    """
+
     verdict: Verdict
     reason: str
-    mean_of: str | None = None  # if it only doubts an answer's mean, which a score can measure
+    measured_by: str | None = None
+    most_points: float = 0
     suggests_a_large_loss: bool = False
 
 
@@ -67,7 +75,7 @@ class Decision(NamedTuple):
 
 
 def decide(evidence: Evidence, max_loss: float | None, candidate: str) -> Decision:
-    scores = {key: s for key, s in evidence.scores.items() if s.samples >= _LEAST_LABELLED}
+    scores = {key: s for key, s in evidence.scores.items() if s.samples >= LEAST_LABELLED}
     objections = list(_of_the_outputs(evidence))
     for key, agreement in evidence.agreements.items():
         objections += _of_an_answer(key, agreement, evidence)
@@ -77,10 +85,9 @@ def decide(evidence: Evidence, max_loss: float | None, candidate: str) -> Decisi
         reason = "The outputs are not decoded, and no score shows for sure that little is lost."
         objections.append(Objection("cannot tell", reason, OWN_SCORE))
     settled = {key for key, score in scores.items() if _is_surely_small(score, max_loss)}
-    objections = [each for each in objections if each.mean_of not in settled]
+    objections = [each for each in objections if each.measured_by not in settled]
     verdict = BEST_FIRST[max((BEST_FIRST.index(each.verdict) for each in objections), default=0)]
-    unmeasured = [each for each in objections if each.mean_of not in scores]
-    gate = [] if max_loss is None else _gate(evidence.scores, unmeasured, max_loss, candidate)
+    gate = [] if max_loss is None else _gate(evidence.scores, objections, max_loss, candidate)
     are_near = [_is_near_a_limit(a) for key, a in evidence.agreements.items() if key not in settled]
     are_near += [_may_be_chance(score, max_loss) for score in scores.values()]
     return Decision(
@@ -128,7 +135,7 @@ def _of_the_outputs(evidence: Evidence) -> Iterator[Objection]:
 def _is_negligible(signal: Signal) -> bool:
     """Whether the error is too small to matter, whatever the outputs mean."""
     has_figures = any(figures.sqnr_db is not None for figures in signal.figures().values())
-    return has_figures and all(output.is_clean(slice(None)) for output in signal.outputs.values())
+    return has_figures and all(output.is_clean for output in signal.outputs.values())
 
 
 def _of_an_answer(key: str, agreement: Agreement, evidence: Evidence) -> Iterator[Objection]:
@@ -146,18 +153,26 @@ def _of_an_answer(key: str, agreement: Agreement, evidence: Evidence) -> Iterato
     elif total.missed > limits.most_missed * total.found:
         missed = f"{percent(total.missed, total.found)} of float's {noun}"
         reason = f"It loses {missed}, and a sound model at most {percent(limits.most_missed)}."
-        yield Objection("doubtful", reason, key, suggests_a_large_loss=True)
+        yield Objection("doubtful", reason, key, 100 * total.missed / total.found, True)
     elif harm > limits.sound or agreement.mean(total.drift) > limits.most_drift:
         reason = f"Its {noun} are further from float's than a sound model's."
-        yield Objection("doubtful", reason, key, suggests_a_large_loss=limits.is_doubt_costly)
+        yield Objection("doubtful", reason, key, 100 * harm, limits.is_doubt_costly)
     elif (noise := worst_db(evidence.signal.figures())) is not None and noise < limits.least_db:
         yield Objection("doubtful", f"Its {noun} have a column SNR of only {noise:.1f} dB.")
 
     for kind, (kept, count) in total.by_class.items():
         if lost := _loss_of_a_class(kept, count):
             yield Objection(lost, f"It loses {agreement.class_phrase(kind, evidence.names)}.")
+    # Like faded scores, faint ghosts and objects of a class without labels cost no mAP.
+    if total.added > limits.most_added * total.found and total.added >= _LEAST_INVENTED:
+        yield Objection(
+            "doubtful", f"It adds {total.added:.0f} {noun} to float's {total.found:.0f}."
+        )
+    for kind, added in total.added_by_class.items():
+        if added >= max(_LEAST_INVENTED, total.by_class.get(kind, (0, 0))[1]):
+            yield Objection("doubtful", f"It adds {added} {noun} of {evidence.names.of(kind)}.")
     lower, higher = sorted([total.float_level, total.int8_level])
-    if total.float_level > 0 and higher > limits.most_fading * lower:
+    if total.float_level > 0 and higher > _MOST_FADING * lower:
         level = percent(max(0, total.int8_level), total.float_level)
         yield Objection("doubtful", f"The values behind its {noun} are {level} of float's.")
     if (unscored := agreement.mean(total.unscored)) > limits.most_unscored:
@@ -184,14 +199,15 @@ def _is_near_a_limit(agreement: Agreement) -> bool:
     return may_miss or abs(agreement.mean(total.harm) - limits.sound) < 2 * agreement.harm_error
 
 
-def _allowance(score: Labelled, max_loss: float | None) -> tuple[float, float]:
-    """The loss that is allowed, and the one that is clearly too large: a point more.
+def _point(score: Labelled) -> float:
+    """For the user's own metric, a point is a hundredth of the float model's score."""
+    return 1.0 if score.in_points else abs(score.float) / 100
 
-    For the user's own metric, a point is a hundredth of the float model's score.
-    """
-    point = 1.0 if score.in_points else abs(score.float) / 100
-    allowed = point if max_loss is None else max_loss
-    return allowed, allowed + point
+
+def _allowance(score: Labelled, max_loss: float | None) -> tuple[float, float]:
+    """The loss that is allowed, and the one that is clearly too large: a point more."""
+    allowed = _point(score) if max_loss is None else max_loss
+    return allowed, allowed + _point(score)
 
 
 def _is_over(score: Labelled, limit: float) -> bool:
@@ -220,7 +236,7 @@ def _of_a_score(key: str, score: Labelled, max_loss: float | None) -> Iterator[O
     elif is_large or (is_believed and _is_over(score, allowed)):
         reason = f"{loses}, and may lose up to {_figure(most, score)}."
         yield Objection("doubtful", reason, key, suggests_a_large_loss=is_large)
-    if most < allowed - too_large:
+    if -most > _point(score):
         reason = f"No quantizer surely gains so much {score.metric}."
         yield Objection("doubtful", f"{reason} The labels may be wrong, or the models swapped.")
 
@@ -235,7 +251,7 @@ def _amount(score: Labelled) -> str:
 
 
 def _gate(
-    scores: Mapping[str, Labelled], unmeasured: list[Objection], max_loss: float, candidate: str
+    scores: Mapping[str, Labelled], objections: list[Objection], max_loss: float, candidate: str
 ) -> Iterator[Problem]:
     """A gate that cannot measure must not pass."""
     for score in scores.values():
@@ -243,15 +259,19 @@ def _gate(
             message = f"loses {_amount(score)}, and --max-loss allows {max_loss:g}"
             yield error("loss-too-large", candidate, message)
     samples = min((score.samples for score in scores.values()), default=0)
-    if samples < _LEAST_LABELLED:
+    if samples < LEAST_LABELLED:
         message = (
-            f"cannot be held to --max-loss, which needs {_LEAST_LABELLED} samples with labels that "
+            f"cannot be held to --max-loss, which needs {LEAST_LABELLED} samples with labels that "
             f"score the model's answers, and has {samples or 'none'}"
         )
         yield error("loss-unmeasured", candidate, message, "Give more labelled photos.")
-    elif unmeasured:
+        return
+    unmeasured = [
+        each for each in objections if each.measured_by not in scores or each.most_points > max_loss
+    ]
+    if unmeasured and not any(_is_over(score, max_loss) for score in scores.values()):
         worst = max(unmeasured, key=lambda each: BEST_FIRST.index(each.verdict))
-        message = "fails --max-loss on evidence that the labelled scores cannot overrule"
+        message = "fails --max-loss on a finding that these labels cannot settle"
         yield error("loss-unmeasured", candidate, message, worst.reason)
 
 

@@ -30,6 +30,7 @@ from calibprep.system.arrays import Array
 
 _ALL_STRIDES = (4, 8, 16, 32, 64)
 _STRIDES = [(8, 16, 32), (4, 8, 16, 32), (8, 16, 32, 64), (16, 32)]
+_ROTATED_IOU = 0.6  # Ultralytics' 0.7 is for an estimate of the overlap, which runs higher
 _LARGEST_OFFSET = 16  # YOLOX's offsets and log sizes stay below it, and pixels do not
 _DISTRIBUTION_CHANNELS = 64  # 16 bins for the distance to each of a box's four sides
 
@@ -184,9 +185,10 @@ def _decoder(
         more = values[places, first_extra : first_extra + extras.columns]
         return extras.rows(corners, scores, kinds, more), more
 
-    probed = (rows_of(sample)[0] for sample in probe.samples())
+    if extras.kind == "obb" and most_iou:
+        most_iou = _ROTATED_IOU
     select = selector(
-        probed, table.candidates, 0.6 if extras.kind == "obb" and most_iou else most_iou
+        (rows_of(sample)[0] for sample in probe.samples()), table.candidates, most_iou
     )
 
     def decode(outputs: Outputs) -> Answers:

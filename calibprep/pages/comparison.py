@@ -5,7 +5,7 @@ import colorsys
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
@@ -116,12 +116,16 @@ def _sample(worst: WorstSample, difference: Difference, judge: Judge, names: Cla
     pixels = judge.batches.picture(origin)
     photo = None if pixels is None else _small(pixels)
     panels = {model: _panel(each, photo, zoom, size[0]) for model, each in drawings.items()}
-    maps = [each.difference for each in drawings["Float"] if each.difference is not None]
+    maps = [each.difference for each in drawings["Float"] if _has(each.difference)]
     if maps:
         dimmed = [photo.convert("L").point(lambda level: level // 2)] if photo else []
         panels["Where they differ"] = _Panel(layers=[*dimmed, *map(_marked, maps)])
     is_drawn = any(answer.legend for answer in reference.values())
     return _Sample(worst, size, photo, panels, is_drawn)
+
+
+def _has(values: Array | None) -> TypeGuard[Array]:
+    return values is not None and values.size > 0
 
 
 def _extent(drawings: list[Drawing]) -> tuple[float, float]:
@@ -142,8 +146,8 @@ def _finite(values: Any) -> Array:
 
 
 def _panel(drawings: list[Drawing], photo: Image.Image | None, zoom: float, width: int) -> _Panel:
-    pictures = [_small(255 * each.picture) for each in drawings if each.picture is not None]
-    regions = (each.regions for each in drawings if each.regions is not None and each.regions.size)
+    pictures = [_small(255 * each.picture) for each in drawings if _has(each.picture)]
+    regions = (each.regions for each in drawings if _has(each.regions))
     return _Panel(
         ", ".join(each.caption for each in drawings if each.caption),
         [*(pictures[:1] or filter(None, [photo])), *map(_coloured, regions)],

@@ -11,7 +11,8 @@ from calibprep.runtimes.onnx_runtime import SIMULATED
 
 _FAULTY_RKNN_RULES = [
     "fuse_concat_conv",  # which splits an INT8 convolution into two in FP16
-    # These raise errors even in float: the first on FastestDet, the others on newer YOLO11s.
+    # These raise errors even in float: on MobileNetV1, on FastestDet, and on newer YOLO11s.
+    "fuse_pad_into_conv",
     "fuse_pad_into_avgpool",
     "seperate_conv_rs_split",
     "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa",

@@ -15,6 +15,7 @@ from calibprep.evaluation.class_order import ClassNames, class_order
 
 COCO_IDS = [id for id in range(1, 91) if id not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
 COCO = {id: f"kind {id}" for id in COCO_IDS}
+HUNDRED = {n: f"kind {n}" for n in range(100)}
 NUMBERS = {text: text for text in sorted(map(str, range(0, 1000, 2)))}
 
 
@@ -29,6 +30,8 @@ NUMBERS = {text: text for text in sorted(map(str, range(0, 1000, 2)))}
         (dict(enumerate(COCO.values())), 91, {id: n for n, id in enumerate(COCO_IDS)}, 3),
         (NUMBERS, 1000, {int(text): text for text in NUMBERS}, 1),
         (NUMBERS, 1001, {int(text) + 1: text for text in NUMBERS}, 1),
+        (HUNDRED, 100, dict(enumerate([1, 0, *range(2, 100)])), 5),
+        (HUNDRED, 100, dict(enumerate([*range(30), *range(99, 29, -1)])), 2),
         (dict(enumerate("abcdefgh")), 8, dict(enumerate([1, 0, 2, 3, 4, 5, 6, 7])), 3),
     ],
 )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from calibprep.evaluation.agreement import Agreement
 from calibprep.evaluation.answers import answers_from
 from calibprep.evaluation.answers.boxes import Boxes
 from calibprep.evaluation.answers.depth import Depth
@@ -15,7 +16,7 @@ from calibprep.evaluation.answers.points import Points
 from calibprep.evaluation.answers.tags import Tags
 from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.metrics import Labelled
-from calibprep.evaluation.scoring import Agreement, sentences
+from calibprep.evaluation.scoring import sentences
 from calibprep.evaluation.signal import Signal
 from calibprep.evaluation.verdict import Evidence, decide
 from calibprep.problems.wording import percent
@@ -133,7 +134,7 @@ SIDES = {  # the answers on one side of a limit, and those on the other
         "depths": (depths(19), depths(21)),
         "the scale of depths": (depths(scale=1.09), depths(scale=1.11)),
         "pictures": (pictures(40.1), pictures(39.9)),
-        "tags": (tags(3), tags(5)),
+        "tags": (tags(13), tags(15)),
     },
     ("doubtful", "broken"): {
         "classes": (labels(23), labels(25)),
@@ -150,7 +151,7 @@ SIDES = {  # the answers on one side of a limit, and those on the other
         "keypoints": (keypoints(0.885), keypoints(0.875)),
         "depths": (depths(119), depths(121)),
         "pictures": (pictures(34.1), pictures(33.9)),
-        "tags": (tags(23), tags(25)),
+        "tags": (tags(69), tags(71)),
     },
     ("sound", "cannot tell"): {
         "classes": (labels(0, count=8), labels(0, count=7)),
@@ -178,6 +179,7 @@ ANSWERS = {
     "doubtful": boxes(overlap=0.85),
     "broken": boxes(overlap=0.6),
     "faded": boxes(ratio=0.75),
+    "a class invented": boxes() + [(NOTHING, A_BOX)] * 6,
     "a class lost": boxes(missed=5, count=500, classes=500),
 }
 
@@ -201,6 +203,7 @@ def scored(loss, interval, samples=99):
         ("doubtful", scored(0.9, (-1, 2.1)), "doubtful"),
         ("broken", scored(0, (0, 0)), "broken"),
         ("faded", scored(0, (0, 0)), "doubtful"),
+        ("a class invented", scored(0, (0, 0)), "doubtful"),
         ("a class lost", scored(0, (0, 0)), "doubtful"),
     ],
 )
@@ -211,7 +214,9 @@ def test_labels_settle_only_a_doubt_about_the_mean(answers, score, verdict):
 @pytest.mark.parametrize(
     ("answers", "score", "unjudged", "codes"),
     [
-        ("doubtful", scored(4.9, (3, 7)), (), []),
+        ("doubtful", scored(4.9, (3, 6)), (), []),
+        ("doubtful", scored(4.9, (3, 7)), (), ["loss-unmeasured"]),
+        ("sound", scored(4.9, (0, 9)), (), []),
         ("doubtful", scored(5.1, (3, 7)), (), ["loss-too-large"]),
         ("sound", scored(0, (0, 0), 19), (), ["loss-unmeasured"]),
         ("sound", None, (), ["loss-unmeasured"]),

@@ -23,18 +23,18 @@ def test_a_small_variance_beside_a_large_mean_is_measured():
 
 @pytest.mark.parametrize(("noise", "is_clean"), [(0.030, True), (0.034, False)])
 def test_an_output_is_clean_from_30_db(noise, is_clean):
-    assert signal_of(VALUES, VALUES + noise * NOISE).is_clean(slice(None)) == is_clean
+    assert signal_of(VALUES, VALUES + noise * NOISE).is_clean == is_clean
 
 
 def test_one_ruined_column_is_not_hidden_by_thousands_of_clean_ones():
     wide = RANDOM.normal(size=(12, 1, 5000)).astype("f4")
     signal = signal_of(wide, wide * (np.arange(5000) > 0))
-    assert not signal.is_clean(slice(None)) and signal.is_clean(slice(1, None))
+    assert not signal.is_clean and signal.views[0].are_clean(slice(1, None))
 
 
 def test_a_column_that_never_varies_must_keep_its_value():
     steady = VALUES * [1, 1, 1, 0] + [0, 0, 0, 5]
-    assert not signal_of(steady, steady * [1, 1, 1, 0.9]).is_clean(slice(None))
+    assert not signal_of(steady, steady * [1, 1, 1, 0.9]).is_clean
 
 
 @pytest.mark.parametrize(

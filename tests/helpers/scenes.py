@@ -246,7 +246,7 @@ FORMS = {
         "classes",
         lambda s: {
             "a": probabilities(s.classes[0], s),
-            "b": np.log(probabilities(s.classes[1], s)),
+            "b": probabilities(s.classes[1], s),
         },
         "folders",
     ),

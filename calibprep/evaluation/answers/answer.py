@@ -1,6 +1,7 @@
 """What every kind of answer can do: be set against float's, be scored with labels, be drawn."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -39,6 +40,7 @@ class Tally:
     int8_level: float = 0
     unscored: float = 0
     by_class: dict[int, tuple[float, float]] = field(default_factory=dict)
+    added_by_class: Counter[int] = field(default_factory=Counter)
 
     @property
     def found(self) -> float:
@@ -48,6 +50,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         for name in _SUMMED:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.added_by_class.update(other.added_by_class)
         for kind, (kept, count) in other.by_class.items():
             kept_before, count_before = self.by_class.get(kind, (0, 0))
             self.by_class[kind] = (kept_before + kept, count_before + count)
@@ -60,7 +63,7 @@ class Limits(NamedTuple):
     broken: float  # the most harm of one that is not broken
     most_drift: float = math.inf
     most_missed: float = 1.0  # as a share of float's answers
-    most_fading: float = 1.25  # the ratio of the two levels
+    most_added: float = math.inf  # the same
     most_unscored: float = math.inf
     least_db: float = -math.inf  # of column SNR
     is_doubt_costly: bool = False  # whether models just over these limits lose two points
@@ -108,6 +111,10 @@ class Answer:
     def repeats(self, earlier: Any) -> bool:
         """Whether it is the very label that an earlier sample got."""
         return False
+
+    def lean(self) -> "Answer":
+        """The same, without what only `tally` needs."""
+        return self
 
     def agreement(self, tally: Tally) -> float:
         """From 0 to 1. Two models that both find nothing agree."""

@@ -1,5 +1,6 @@
 """Objects as boxes, upright or rotated."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -47,7 +48,14 @@ class Boxes(Answer):
     confident: float = 0.25
 
     noun = "boxes"
-    limits = Limits(sound=0.12, broken=0.25, most_drift=0.22, most_missed=0.06, most_unscored=0.2)
+    limits = Limits(
+        sound=0.12,
+        broken=0.25,
+        most_drift=0.22,
+        most_missed=0.06,
+        most_added=0.2,
+        most_unscored=0.2,
+    )
     legend = "Both models have the blue boxes. Only one of them has the orange ones."
     agreement_means = "the F1 score of the objects that INT8 finds and adds"
     unscored_phrase = "Its scores for the same objects are {} off float's, on average."
@@ -85,6 +93,7 @@ class Boxes(Answer):
             float_level=float(weights @ wanted_scores),
             int8_level=float(weights @ found_scores),
             unscored=float(weights[: len(first)] @ (1 - ratios[: len(first)])),
+            added_by_class=Counter(classes[is_added].tolist()),
             by_class={
                 kind: (float(is_kept[classes == kind].sum()), count)
                 for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True)

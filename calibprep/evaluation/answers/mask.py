@@ -25,7 +25,8 @@ from calibprep.system.arrays import Array
 
 _IGNORED = 255  # in a label
 _MOST_CLASSES = 1000
-_LEAST_REGION = 0.002  # of the mask. A smaller one comes and goes with any noise.
+# A region comes and goes with any noise if it is under this share of the mask and so many pixels.
+_LEAST_SHARE, _LEAST_PIXELS = 0.002, 130
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Mask(Answer):
             harm = float(costs[is_lost | is_gained].sum()) / union
             drift = (missed + added) / union
             tally.add(Tally(area - missed, missed, added, weight, weight * harm, weight * drift))
-            if area >= _LEAST_REGION * wanted.size:
+            if area >= min(_LEAST_SHARE * wanted.size, _LEAST_PIXELS):
                 tally.by_class[kind] = (1 - drift, 1)
         return tally
 
@@ -68,6 +69,9 @@ class Mask(Answer):
         logits, pixels = self.logits[is_changed], np.arange(len(lost))
         costs: Array = 1 - np.exp(logits[pixels, gained] - logits[pixels, lost])
         return costs
+
+    def lean(self) -> "Mask":
+        return Mask(self.classes)
 
     def _shaped_like(self, other: "Mask") -> Array:
         is_alike = self.classes.shape == other.classes.shape

@@ -47,6 +47,8 @@ class PictureAnswer(Answer):
         return f"has a PSNR of {_psnr(tally):.1f} dB against float"
 
     def drawing(self, other: "PictureAnswer", names: ClassNames, is_float: bool) -> Drawing:
+        if not self.pixels.size:
+            return Drawing()
         channels = [0, 1, 2] if self.pixels.shape[2] >= 3 else [0, 0, 0]
         difference = self._errors(other).max(axis=2) / (2 * _VISIBLE)
         return Drawing(picture=self.pixels[..., channels], difference=difference)

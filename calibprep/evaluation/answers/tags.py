@@ -20,7 +20,7 @@ class Tags(Answer):
 
     noun = "tags"
     agreement_means = "of the tags that either model gives"
-    limits = Limits(sound=0.02, broken=0.12, most_drift=0.125)
+    limits = Limits(sound=0.07, broken=0.35, most_drift=0.125)
 
     @property
     def is_given(self) -> Array:
@@ -36,7 +36,7 @@ class Tags(Answer):
             missed=int((wanted & ~found).sum()),
             added=int((found & ~wanted).sum()),
             weight=int(either.sum()),
-            harm=float(changes[wanted != found].sum()),  # a close call costs little
+            harm=int((wanted != found).sum()),
             drift=float(changes[either].sum()),
             float_level=float(self.probabilities[either].sum()),
             int8_level=float(other.probabilities[either].sum()),
