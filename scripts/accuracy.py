@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 from scoring import npus, tools
 from scoring.measuring import Bench, Variant
-from scoring.models import MODELS
+from scoring.models import ENLARGER, MODELS
 
 import calibprep as cp
 
@@ -31,6 +31,8 @@ BASELINES = {
     "blazepose": ["quantize --float-layers 32"],
 }
 JUDGED_MODELS = "yolo11n fastestdet yolox_nano mobilenet_v1 efficientnet_lite0 ppocr4_rec".split()
+# These get more variants, among them some with one branch damaged.
+OTHER_KINDS = "yolo11n_seg yolo11n_pose deeplabv3_mnv2 yolo11n_tags rlfn_x4 rtmonodepth_s".split()
 NPU_MODELS = "yolo11n yolo11n_pose yolox_nano efficientnet_lite0 deeplabv3_mnv2".split()
 JUDGED_TOOLS = [  # with the seed
     ("quantize", 0),
@@ -40,6 +42,14 @@ JUDGED_TOOLS = [  # with the seed
     ("ONNX Runtime, per channel", 0),
     ("ONNX Runtime, layers only, percentile", 0),
     *((name, 0) for name in tools.DAMAGE),
+]
+FOR_OTHER_KINDS = [
+    ("quantize", 0),
+    ("quantize --float-layers 0", 0),
+    ("NNCF", 0),
+    ("ONNX Runtime, per channel", 0),
+    ("ONNX Runtime, layers only", 0),
+    *((name, 0) for name in tools.DAMAGE | tools.MORE_DAMAGE),
 ]
 VERDICTS = ["sound", "doubtful", "broken", "cannot tell"]
 
@@ -102,7 +112,7 @@ def verdicts(bench, models, seeds, chosen, measure):
     variants = [
         Variant(model, seed, tool)
         for model in models
-        for tool, seed in JUDGED_TOOLS
+        for tool, seed in (FOR_OTHER_KINDS if model in OTHER_KINDS else JUDGED_TOOLS)
         if seed in seeds and (not chosen or tool in chosen)
     ]
     found = measure(variants, bench.judge)
@@ -113,11 +123,20 @@ def verdicts(bench, models, seeds, chosen, measure):
             loss_with_interval(figures),
             "" if figures["agreement"] is None else f"{figures['agreement']:.1%}",
             figures["verdict"],
+            " ".join(figures["causes"]),
         ]
         for variant, figures in found.items()
     ]
-    print_table(["Model", "Variant", "Lost (95% interval)", "Agreement", "Verdict"], lines)
-    print_table(["True loss", "Variants", *VERDICTS], verdict_counts(found.values()))
+    print_table(["Model", "Variant", "Lost (95% interval)", "Agreement", "Verdict", ""], lines)
+    # Half a decibel counts as two points. Depth has no labels here, and so no true loss.
+    in_points = [
+        each | {key: 4 * each[key] for key in ("loss", "least loss")}
+        if MODELS[variant.model].kind is ENLARGER
+        else each
+        for variant, each in found.items()
+        if MODELS[variant.model].kind.has_labels
+    ]
+    print_table(["True loss", "Variants", *VERDICTS], verdict_counts(in_points))
 
 
 def verdict_counts(judged):
@@ -216,7 +235,7 @@ def attempt(job, variant):
 
 TABLES = {  # with the models that each has by default
     "quantizers": (quantizers, list(MODELS)),
-    "verdicts": (verdicts, JUDGED_MODELS),
+    "verdicts": (verdicts, JUDGED_MODELS + OTHER_KINDS),
     "mistakes": (mistakes, ["resnet18", "yolo11n"]),
     **{tool: (partial(in_tool, tool), NPU_MODELS) for tool in npus.DEFAULTS},
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 from scoring import metrics, npus, tools
 from scoring.models import MODELS, open_session
 
@@ -60,6 +61,11 @@ class Bench(NamedTuple):
     python: str = sys.executable  # which makes the variants
 
     def model_file(self, model):
+        if MODELS[model].made_from:
+            other, change = MODELS[model].made_from
+            if not (path := _made(self.cache / model) / f"{model}.onnx").exists():
+                onnx.save(change(onnx.load(self.model_file(other))), path)
+            return path
         shipped = self.data / f"models/{model}.onnx"
         return shipped if shipped.exists() else self.exported / shipped.name
 
@@ -199,9 +205,11 @@ class Bench(NamedTuple):
                 self.output_of(variant),
                 self.seed_folder(variant.model, variant.seed) / "scored.txt",
                 recipe=MODELS[variant.model].recipe,
+                task=MODELS[variant.model].task,
             )
             assert result.labelled is None
-            return {"verdict": result.verdict, "agreement": result.agreement}
+            causes = [reason for reason in result.reasons if reason.startswith("Cause")]
+            return {"verdict": result.verdict, "agreement": result.agreement, "causes": causes}
 
         return figures | _kept(self.file_of(variant, ".judged.pickle", is_of_this_run=True), run)
 

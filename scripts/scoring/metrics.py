@@ -46,6 +46,37 @@ def distance_from_float(answers, float_answers, photos, weights):
     return weights @ distances.mean(axis=1) / len(distances)
 
 
+def off_from_float(answers, float_answers, photos, weights):
+    """100 less delta1 against the float model's depth, after median scaling."""
+    shares = []
+    for disparities in zip(answers, float_answers, strict=True):
+        found, wanted = (1 / (0.01 + 9.99 * each) for each in disparities)
+        ratios = found / np.median(found) * np.median(wanted) / wanted
+        shares.append((np.maximum(ratios, 1 / ratios) >= 1.25).mean())
+    return 100 * (weights @ shares) / len(shares)
+
+
+def psnr(answers, float_answers, photos, weights):
+    """Against the photo itself, at the size of the enlarged picture."""
+    decibels = []
+    for answer, photo in zip(answers, photos, strict=True):
+        with Image.open(photo.path) as image:
+            wanted = image.convert("RGB").resize(answer.shape[:0:-1], Image.BICUBIC)
+        error = answer.transpose(1, 2, 0).clip(0, 255) - np.asarray(wanted)
+        decibels.append(10 * np.log10(255**2 / np.square(error).mean()))
+    return weights @ decibels / len(decibels)
+
+
+def f1_of_tags(answers, float_answers, photos, weights):
+    """A photo's tags are the classes of its objects."""
+    coco = _annotations(photos[0], "instances")
+    present = [{each["category_id"] for each in coco.imgToAnns[photo.truth]} for photo in photos]
+    wanted = np.array([[id in ids for id in sorted(coco.cats)] for ids in present])
+    given = np.array(answers)
+    right, either = (wanted & given).sum(axis=1), wanted.sum(axis=1) + given.sum(axis=1)
+    return 200 * (weights @ right) / (weights @ either)
+
+
 def mean_iou(answers, float_answers, photos, weights):
     """Over the classes that the photos hold. An answer has a class of Pascal VOC for each pixel."""
     classes = len(VOC_CLASSES)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import onnx
 import onnxruntime
 from PIL import Image
 from pycocotools import mask as coco_masks
@@ -65,6 +66,34 @@ def people(data, work):
 
 def best_class(output, placement, session):
     return int(output.argmax())
+
+
+def as_it_is(output, placement, session):
+    return output
+
+
+def tags_given(output, placement, session):
+    return output > 0.5
+
+
+def as_tagger(detector):
+    """YOLO11n as a multi-label classifier: each class's best score in the photo."""
+    [table] = detector.graph.output
+    for name, value in {"starts": [4], "ends": [84], "axes": [1]}.items():
+        detector.graph.initializer.append(onnx.numpy_helper.from_array(np.int64(value), name))
+    make = onnx.helper.make_node
+    detector.graph.node.extend(
+        [
+            make("Slice", [table.name, "starts", "ends", "axes"], ["scores"], "scores"),
+            make("GlobalMaxPool", ["scores"], ["best"], "best"),
+            make("Flatten", ["best"], ["tags"], "tags"),
+        ]
+    )
+    table.CopyFrom(
+        onnx.helper.make_tensor_value_info("tags", onnx.TensorProto.FLOAT, ["batch", 80])
+    )
+    del detector.metadata_props[:]
+    return detector
 
 
 def class_map(output, placement, session):
@@ -181,6 +210,9 @@ KEYPOINTS = Kind(
     {"Keypoint AP": partial(metrics.mean_average_precision, kind="keypoints")},
     calibration_photos=coco_photos,
 )
+TAGGER = Kind(coco_photos, {"F1 of the tags": metrics.f1_of_tags})
+ENLARGER = Kind(coco_photos, {"PSNR, dB": metrics.psnr})
+DEPTH = Kind(coco_photos, {"Pixels 25% off float, %": metrics.off_from_float}, has_labels=False)
 READER = Kind(text_lines, {"Lines right, %": metrics.share_right})
 POSE = Kind(people, {"Pixels from float": metrics.distance_from_float}, has_labels=False)
 
@@ -192,6 +224,9 @@ class Model(NamedTuple):
     answer: Callable  # from the outputs, without their batch axis
     decode: Callable | None = None  # for outputs that calibprep has no task for
     outputs: int = 1  # how many of them the answer reads
+    task: str | None = None  # where calibprep cannot tell it
+    branch: str = ""  # a pattern for the layers of one branch. Without one, the last three count.
+    made_from: tuple[str, Callable] | None = None  # another model, and what changes it
 
     def answers(self, session, photos):
         name, found = session.get_inputs()[0].name, []
@@ -220,8 +255,33 @@ _TIMM = cp.Recipe.preset("torchvision", filter="bicubic")
 
 MODELS = {
     "yolo11n": Model("YOLO11n", DETECTOR, _YOLO, yolo11_boxes),
-    "yolo11n_seg": Model("YOLO11n-seg", INSTANCES, _YOLO, yolo11_masks, outputs=2),
-    "yolo11n_pose": Model("YOLO11n-pose", KEYPOINTS, _YOLO, yolo11_keypoints),
+    "yolo11n_seg": Model(
+        "YOLO11n-seg", INSTANCES, _YOLO, yolo11_masks, outputs=2, branch="cv4|proto"
+    ),
+    "yolo11n_pose": Model("YOLO11n-pose", KEYPOINTS, _YOLO, yolo11_keypoints, branch="cv4"),
+    "yolo11n_tags": Model(
+        "YOLO11n as a tagger",
+        TAGGER,
+        _YOLO,
+        tags_given,
+        task="tags",
+        branch="model.23/cv3",
+        made_from=("yolo11n", as_tagger),
+    ),
+    "rlfn_x4": Model(
+        "RLFN",
+        ENLARGER,
+        _square(80, fit="stretch", filter="bicubic", scale=1),
+        as_it_is,
+        task="picture",
+    ),
+    "rtmonodepth_s": Model(
+        "RT-MonoDepth-S",
+        DEPTH,
+        cp.Recipe(width=640, height=192, fit="stretch", filter="lanczos", scale=1 / 255),
+        as_it_is,
+        task="depth",
+    ),
     "yolov5n": Model("YOLOv5n", DETECTOR, _YOLO, yolov5_boxes),
     "deeplabv3_mnv2": Model(
         "DeepLabV3",

@@ -31,7 +31,7 @@ def ours(function, model, data, output, **options):
     job, decode = getattr(cp, function), MODELS[model.stem].decode
     if decode and "decode" in inspect.signature(job).parameters:  # a baseline may not take it
         options["decode"] = decode
-    result = job(model, data, output, **options)
+    result = job(model, data, output, task=MODELS[model.stem].task, **options)
     script = getattr(result, "script", [])
     return {"verdict": result.verdict, "float share": result.float_share, "script": script}
 
@@ -107,11 +107,17 @@ def _at_fixed_size(model, data, output):
     onnx.save(onnx.helper.make_model(folded.graph, opset_imports=standard, ir_version=8), output)
 
 
-def rounded_weights(model, data, output, bits):
+def rounded_weights(model, data, output, bits, is_one_branch=False):
     """A float model whose convolutions have weights of so many bits, with a scale a channel."""
     with tempfile.TemporaryDirectory() as folder:
         loaded = onnx.load(_folded(onnx.load(model), folder))
-    names = {node.input[1] for node in loaded.graph.node if node.op_type == "Conv"}
+    layers = [node for node in loaded.graph.node if node.op_type == "Conv"]
+    if is_one_branch:
+        branch = MODELS[model.stem].branch
+        layers = (
+            [node for node in layers if re.search(branch, node.name)] if branch else layers[-3:]
+        )
+    names = {node.input[1] for node in layers}
     for tensor in loaded.graph.initializer:
         if tensor.name in names:
             weight = numpy_helper.to_array(tensor)
@@ -172,6 +178,10 @@ ONNXRUNTIME = {
     "ONNX Runtime, layers only, percentile": partial(layers_only, method="Percentile"),
 }
 DAMAGE = {f"{bits}-bit weights": partial(rounded_weights, bits=bits) for bits in (8, 7, 6)}
+MORE_DAMAGE = {"5-bit weights": partial(rounded_weights, bits=5)} | {
+    f"{bits} bits in one branch": partial(rounded_weights, bits=bits, is_one_branch=True)
+    for bits in (5, 4, 3)
+}
 WITHOUT_MISTAKE = "ONNX Runtime, layers only"
 MISTAKES = {
     name: partial(with_mistake, spoil=spoil)
@@ -188,7 +198,7 @@ VENDORS = {
     "ONNX Runtime for QNN": qnn_defaults,
     "RKNN's default": rknn_defaults,
 }
-TOOLS = {**OURS, **ONNXRUNTIME, **VENDORS, **DAMAGE, **MISTAKES}
+TOOLS = {**OURS, **ONNXRUNTIME, **VENDORS, **DAMAGE, **MORE_DAMAGE, **MISTAKES}
 
 
 def use_one_thread():
