@@ -23,6 +23,7 @@ from calibprep.runtimes.runner import RuntimeFailure
 from calibprep.stream.samples import Batches
 from calibprep.system.files import check_output
 from calibprep.system.workers import Progress, announce, meanwhile
+from calibprep.targets.table import TAKE_MODELS
 
 _STAGES = ("reading photos", "running both models", "checking the recipe")
 _TRACED_SAMPLES = 8
@@ -159,10 +160,8 @@ def _advice(int8: Model | None) -> str:
     """What to try when no cause is proved."""
     in_float = "keep the layers where the error grows in float"
     if int8 is None:
-        from calibprep.quantization.schemes import SCHEMES
-
         return (
-            f"Try `calibprep quantize --for TOOL`, where TOOL is one of {', '.join(SCHEMES)}. "
+            f"Try `calibprep quantize --for TOOL`, where TOOL is one of {', '.join(TAKE_MODELS)}. "
             "In another tool, keep more layers in float, and `calibprep validate` its set."
         )
     if int8.format == "tflite":

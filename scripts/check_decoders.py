@@ -22,6 +22,7 @@ import onnxruntime
 import torch
 from PIL import Image
 
+from calibprep.evaluation.class_order import names_in
 from calibprep.evaluation.probe import Probe
 from calibprep.evaluation.tasks import recognised
 
@@ -71,8 +72,12 @@ def from_ultralytics(name, images, **export):
     exported, boxes = family(path), []
     for image in images:
         [result] = exported.predict(image[None], conf=LEAST_SCORE, verbose=False)
-        found = result.boxes if result.obb is None else result.obb
-        boxes.append(np.column_stack([found.xyxy, found.conf, found.cls]))
+        if (found := result.obb) is None:
+            boxes.append(np.asarray(result.boxes.data))
+        else:  # our corners are those of the box before it is turned
+            centres, sides, angles = np.split(np.asarray(found.xywhr), [2, 4], axis=1)
+            corners = [centres - sides / 2, centres + sides / 2]
+            boxes.append(np.column_stack([*corners, found.conf, found.cls, angles]))
     return outputs, session.get_modelmeta().custom_metadata_map, boxes
 
 
@@ -146,12 +151,12 @@ def check(name, images):
     torch.manual_seed(0)
     expected, make = CASES[name]
     outputs, metadata, theirs = make(images)
-    task, decoder = recognised(Probe(outputs, SIZE, metadata)) or (None, None)
+    task, decoder = recognised(Probe(outputs, SIZE, metadata, names_in(metadata))) or (None, None)
     if task != expected:
         print(f"{name}: FAILED, taken for {task}")
         return False
     samples = [{key: values[n : n + 1] for key, values in outputs.items()} for n in range(4)]
-    ours = [decoder.decode(sample).from_score(LEAST_SCORE).rows for sample in samples]
+    ours = [decoder.decode(sample)["boxes"].from_score(LEAST_SCORE).rows for sample in samples]
     same, counts = sum(map(shared, ours, theirs)), [sum(map(len, each)) for each in (ours, theirs)]
     # Rotated boxes are suppressed by another measure of overlap, which leaves others.
     passes = counts[1] >= 10 and same >= (0.95 * counts[1] if name == "obb" else max(counts))

@@ -71,7 +71,6 @@ class Outcome(NamedTuple):
     quantized: Any  # its model
     result: Quantization
     calibration: Batches
-    check: Batches
 
 
 def run(
@@ -110,7 +109,7 @@ def run(
         float_layers=[name for name in quantizer.shares if name not in int8_layers],
         float_share=quantizer.float_share(in_float),
     )
-    return Outcome(trial, quantized, result, data.calibration, data.check)
+    return Outcome(trial, quantized, result, data.calibration)
 
 
 def _opened(

@@ -9,7 +9,7 @@ from calibprep.evaluation.data import photo_record
 from calibprep.evaluation.interpretation import Judging
 from calibprep.models.graph import Graph, onnx
 from calibprep.models.model import load_model
-from calibprep.problems import Problem, StrPath, UsageError, checked_path, one_of, warning
+from calibprep.problems import Problem, StrPath, UsageError, checked_path, warning
 from calibprep.quantization import pipeline
 from calibprep.quantization.pipeline import Quantization, QuantizeOptions
 from calibprep.quantization.schemes import SCHEMES, Scheme, Written
@@ -17,6 +17,7 @@ from calibprep.runtimes import onnx_runtime
 from calibprep.system.files import write_whole
 from calibprep.system.workers import Progress
 from calibprep.targets import tensorrt
+from calibprep.targets.table import tool_that_takes_models
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def quantize(
 
 
 def _scheme(target: str, weight_bits: int | None) -> Scheme:
-    scheme = SCHEMES[one_of("--for", target, SCHEMES)]
+    scheme = SCHEMES[tool_that_takes_models(target)]
     if weight_bits not in (None, 7, 8):
         raise UsageError(f"--weight-bits is {weight_bits!r}, expected 8 or 7")
     if scheme.weight_bits == 8 and weight_bits == 7:

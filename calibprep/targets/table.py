@@ -1,9 +1,9 @@
-"""One row for each tool."""
+"""Every name that `--for` takes, and one row for each tool that reads a set."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
-from calibprep.problems import one_of
+from calibprep.problems import UsageError, one_of
 from calibprep.targets import commands, handover
 from calibprep.targets.handover import Handover
 
@@ -238,5 +238,22 @@ PLAIN = {
 }
 
 
+# The tools that take their scales from a model of ours. Each has a form in `quantization.schemes`.
+TAKE_MODELS = ("onnxruntime", "tensorrt", "rknn", "qnn", "openvino")
+
+
 def target_named(name: str) -> Target:
+    if name in TAKE_MODELS and name not in TARGETS:
+        hint = f"Make its INT8 model with `calibprep quantize --for {name}`, or leave --for out."
+        raise UsageError(f"{name} needs no set of its own kind", hint)
     return TARGETS[one_of("the target", name, TARGETS)]
+
+
+def tool_that_takes_models(name: str) -> str:
+    if name in TARGETS and name not in TAKE_MODELS:
+        hint = (
+            f"Build a set for its own quantizer with `calibprep build --for {name} --model MODEL`. "
+            f"`quantize` is for {', '.join(TAKE_MODELS)}."
+        )
+        raise UsageError(f"calibprep makes no INT8 model for {name}", hint)
+    return one_of("--for", name, TAKE_MODELS)

@@ -91,7 +91,7 @@ def calibrate(
     )
     choice.update(check=check, labels=labels, recipe=recipe, transform=transform, progress=progress)
     options = QuantizeOptions(method, float_layers, exclude, judging, choice)
-    trial, _, figures, batches, _ = pipeline.run(model, data, output, CACHE, options)
+    trial, _, figures, batches = pipeline.run(model, data, output, CACHE, options)
     quantizer = trial.quantizer
     entries = quantizer.cache_entries(trial.layers)
     cache = new_cache(version, ((name, span.magnitude / LEVELS) for name, span in entries.items()))

@@ -11,6 +11,8 @@ from networks import attention_on_maps, perceptron, residual, results
 from printed import follow_printed_steps
 
 import calibprep as cp
+from calibprep.quantization.schemes import SCHEMES
+from calibprep.targets.table import TAKE_MODELS
 
 sys.path.append(str(ROOT / "scripts"))
 from scoring import npus
@@ -97,3 +99,15 @@ def test_openvino_runs_every_layer_in_int8(calib, network):
 def test_the_output_says_what_float_layers_counts(calib, cli):
     command = ["quantize", attention_on_maps("m.onnx"), calib, "-o", "q.onnx"]
     assert "--float-layers counts only the 1 " in cli(command, "--float-layers", "1").out
+
+
+def test_every_tool_that_takes_models_has_a_form():
+    assert tuple(SCHEMES) == TAKE_MODELS
+
+
+def test_a_tool_named_to_the_wrong_command_is_sent_to_the_right_one(calib, cli):
+    residual("m.onnx")
+    said = cli(f"quantize m.onnx {calib} -o q.onnx --for hailo", status=2).err
+    assert "calibprep build --for hailo" in " ".join(said.split())
+    said = cli(f"convert {calib} -o other --for openvino", status=2).err
+    assert "calibprep quantize --for openvino" in " ".join(said.split())

@@ -26,7 +26,7 @@ FLAGS = {
     "convert": f"{SET_FLAGS} -o --format --force --json --extra",
     "validate": f"{SET_FLAGS} --tensorrt --against --strict --json",
     "report": f"{SET_FLAGS} -o",
-    "match": "-o --against --recipe --size --tolerance --count --task --decode --json",
+    "match": "-o --against --size --tolerance --count --task --decode --json",
     "quantize": f"{JUDGING_FLAGS} -o --method --float-layers --exclude --check --for --weight-bits",
     "calibrate": f"{JUDGING_FLAGS} -o --method --float-layers --exclude --check --tensorrt",
     "compare": f"{JUDGING_FLAGS} --labels --max-loss --report",
