@@ -248,6 +248,11 @@ def other_input(case: Case) -> Iterator[Problem]:
     mistake, outputs = min(guesses, key=lambda each: _error(case.found, each[1]))
     if not _reproduces(case.found, outputs, case.wanted):
         return
+    # One hard sample can tip the same way under any small change, so the others must agree.
+    before, after = (list(map(_error, case.found, rows)) for rows in (case.wanted, outputs))
+    are_others = np.arange(len(before)) != np.argmax(before)
+    if np.sum(after, where=are_others) >= _MOST_ERROR_LEFT * np.sum(before, where=are_others):
+        return
     message = f"gives what the float model gives for an input {mistake}"
     if mistake == _CUT_OFF:
         yield case.problem("input-clipped", message, _CALIBRATE_AGAIN)

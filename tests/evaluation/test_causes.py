@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 import pytest
 from drawing import codes, onnx_model, write_photos
+from PIL import Image, ImageOps
 
 import calibprep as cp
 
@@ -234,3 +235,15 @@ def test_plain_noise_has_no_cause_and_gets_the_general_advice(photos):
 def test_no_cause_is_tried_for_a_sound_model(photos, monkeypatch):
     monkeypatch.setattr("calibprep.comparison.proved_causes", pytest.fail)
     assert compared(board("float.onnx")).verdict == "sound"
+
+
+def test_one_sample_alone_proves_no_other_input(photos):
+    write_photos(Path("few"), 8)
+    for number, path in enumerate(sorted(Path("few").iterdir())):
+        grey = Image.open(path).convert("L")  # swapping does nothing to a grey photo
+        ImageOps.colorize(grey, "black", "white" if number else "red").save(path)
+    noise = np.random.default_rng(1)
+    run = board("float.onnx", lambda x: x[:, ::-1], lambda y: y * noise.uniform(0.99, 1, y.shape))
+    result = cp.compare("float.onnx", run, "few", recipe=RECIPE)
+    assert result.verdict != "sound"
+    assert named(result) == []
