@@ -3,6 +3,7 @@
 quantizers  `quantize` and `calibrate`, beside ONNX Runtime's best setting and NNCF
 verdicts    what `compare` says without labels, beside the true loss
 mistakes    what a mistake in the calibration data costs, and what `validate` says of it
+counts      what 4 to 500 calibration photos give, with `quantize` and with min-max ranges
 rknn, qnn, openvino
             `quantize --for` that tool, run in it, beside its own quantizer. Use a Python that has
             the tool: check_quantizers.py makes those of the first two.
@@ -51,6 +52,7 @@ FOR_OTHER_KINDS = [
     ("ONNX Runtime, layers only", 0),
     *((name, 0) for name in tools.DAMAGE | tools.MORE_DAMAGE),
 ]
+COUNTS = [4, 16, 64, 500]
 VERDICTS = ["sound", "doubtful", "broken", "cannot tell"]
 
 
@@ -169,6 +171,23 @@ def mistakes(bench, models, seeds, chosen, measure):
     print_table(["Model", "Mistake", "Score", "Lost (95% interval)", "`validate` says"], lines)
 
 
+def counts(bench, models, seeds, chosen, measure):
+    names, columns = chosen or ["quantize", tools.WITHOUT_MISTAKE], []
+    rows = [(model, name) for model in models for name in names]
+    for count in COUNTS:
+        own = bench._replace(cache=bench.cache / f"count-{count}", count=count)
+        draws = seeds if count < COUNTS[-1] else seeds[:1]  # the last takes every photo
+        for model in models:
+            own.prepare(model, draws)
+        variants = [Variant(model, seed, name) for model, name in rows for seed in draws]
+        found = measure(variants, own.measure)
+        losses = [[found[v]["loss"] for v in found if (v.model, v.tool) == row] for row in rows]
+        columns.append([spread(each) if each else "failed" for each in losses])
+    titles = [(MODELS[model].title, name) for model, name in rows]
+    lines = [[*title, *cells] for title, *cells in zip(titles, *columns, strict=True)]
+    print_table(["Model", "Tool", *map(str, COUNTS)], lines)
+
+
 def in_tool(tool, bench, models, seeds, chosen, measure):
     names = chosen or [f"quantize --for {tool}", npus.DEFAULTS[tool]]
     variants = [Variant(model, seed, name) for model in models for name in names for seed in seeds]
@@ -237,6 +256,7 @@ TABLES = {  # with the models that each has by default
     "quantizers": (quantizers, list(MODELS)),
     "verdicts": (verdicts, JUDGED_MODELS + OTHER_KINDS),
     "mistakes": (mistakes, ["resnet18", "yolo11n"]),
+    "counts": (counts, ["yolo11n", "yolox_nano"]),
     **{tool: (partial(in_tool, tool), NPU_MODELS) for tool in npus.DEFAULTS},
 }
 

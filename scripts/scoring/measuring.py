@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 from scoring import metrics, npus, tools
-from scoring.models import MODELS, open_session
+from scoring.models import MODELS, imagenet_photos, open_session
 
 import calibprep as cp
 from calibprep.models.model import load_model
@@ -59,6 +59,7 @@ class Bench(NamedTuple):
     baseline: Path | None = None  # a checkout of the release to compare with
     most_photos: int | None = None  # in a vendor's tool, as simulators are slow
     python: str = sys.executable  # which makes the variants
+    count: int | None = None  # so many ImageNet photos calibrate, and all of a model's are scored
 
     def model_file(self, model):
         if MODELS[model].made_from:
@@ -88,6 +89,8 @@ class Bench(NamedTuple):
     def split(self, model, seed):
         """The photos that calibrate, and those of all other scenes, which are scored."""
         photos = pool = self.photos(model)
+        if self.count:
+            return random.Random(seed).sample(imagenet_photos(self.data, None), self.count), photos
         if others := MODELS[model].kind.calibration_photos:
             scored = {photo.scene for photo in photos}
             pool = [photo for photo in others(self.data, None) if photo.scene not in scored]
@@ -107,7 +110,8 @@ class Bench(NamedTuple):
             calibrating, scored = self.split(model, seed)
             if not (folder / "set").exists():
                 (folder / "scored.txt").write_text("".join(f"{photo.path}\n" for photo in scored))
-                cp.build([p.path for p in calibrating], folder / "set", MODELS[model].recipe)
+                paths = [photo.path for photo in calibrating]
+                cp.build(paths, folder / "set", MODELS[model].recipe, count=len(paths))
             self.float_scores(model, seed)
 
     def float_answers(self, model):
