@@ -26,11 +26,6 @@ from scoring.models import ENLARGER, MODELS
 
 import calibprep as cp
 
-# With --baseline, these are also made by that release.
-BASELINES = {
-    "yolox_nano": ["quantize", "calibrate"],
-    "blazepose": ["quantize --float-layers 32"],
-}
 JUDGED_MODELS = "yolo11n fastestdet yolox_nano mobilenet_v1 efficientnet_lite0 ppocr4_rec".split()
 # These get more variants, among them some with one branch damaged.
 OTHER_KINDS = "yolo11n_seg yolo11n_pose deeplabv3_mnv2 yolo11n_tags rlfn_x4 rtmonodepth_s".split()
@@ -62,7 +57,7 @@ def quantizers(bench, models, seeds, chosen, measure):
         for model in models
     }
     for model in models if bench.baseline else ():
-        rows[model] += [Variant(model, 0, tool, True) for tool in BASELINES.get(model, ())]
+        rows[model] += [row._replace(is_baseline=True) for row in rows[model]]
     if not chosen:
         tried = measure([Variant(model, 0, tool) for model in models for tool in tools.ONNXRUNTIME])
         for model in models:

@@ -215,12 +215,10 @@ def compare(bench):
         bench.run(Program(bench.build(source, f"{options} --format npy --count 1")))
         bench.keep_output(sample)
         ours = [*CALIBPREP, "compare", model, int8, source, *options.split(), "--count"]
-        bare = [PYTHON, HELPERS / "inference.py", model, int8, *sample.glob("*.npy"), 1000]
-        programs = {
-            "calibprep": Program([*ours, 1000]),
-            "bare inference": Program(bare, times_itself=True),
-        }
-        bench.time(f"`compare`: {model.stem}, 1,000 photos", programs)
+        bare = [PYTHON, HELPERS / "inference.py", model, int8, *sample.glob("*.npy"), 500]
+        programs = bench.releases([*ours, 500])
+        programs["bare inference"] = Program(bare, times_itself=True)
+        bench.time(f"`compare`: {model.stem}, 500 photos", programs)
         if place == 0:  # one is enough to show how memory grows
             many = {"calibprep": Program([*ours, 5000])}
             bench.time(f"`compare`: {model.stem}, 5,000 photos", many, most_runs=1)
