@@ -12,6 +12,7 @@ import onnx
 import onnxruntime
 import pytest
 from drawing import codes, onnx_model, write_photos
+from packaging.version import Version
 from PIL import Image, ImageOps
 
 import calibprep as cp
@@ -200,6 +201,9 @@ def test_a_float_layer_that_the_runtime_quantizes_again(photos):
     after, more = rounding("sums", "maps", 0.1, 128)
     nodes = [*before, ("Conv", ["held", "w"], "sums", strides), *after, *rest]
     result = compared(onnx_model("int8.onnx", inputs, nodes, weights | terms | more))
+    if Version(onnxruntime.__version__) < Version("1.21"):  # which leaves the layer in float
+        assert named(result) == []
+        return
     (cause,) = named(result)
     assert cause.code == "quantized-again" and "to_sums" in cause.message
     assert result.worst_layers == []

@@ -81,6 +81,7 @@ def test_rknn_is_told_the_mean_and_std_in_pixels(photos):
     api.RKNN().load_onnx.assert_called_once_with("it's.onnx")
 
 
+@pytest.mark.tools
 def test_the_printed_steps_compare_the_model_in_openvino(calib):
     pytest.importorskip("openvino")
     residual("m.onnx", DYNAMIC)
@@ -89,6 +90,7 @@ def test_the_printed_steps_compare_the_model_in_openvino(calib):
 
 
 @pytest.mark.parametrize("network", [residual, perceptron])
+@pytest.mark.tools
 def test_openvino_runs_every_layer_in_int8(calib, network):
     pytest.importorskip("openvino")
     cp.quantize(network("m.onnx"), calib, "q.onnx", target="openvino", float_layers=0)

@@ -77,6 +77,7 @@ def test_only_full_8_bit_weights_saturate_on_an_old_processor(program, quantized
     assert found["as it runs"] == found["8"] and error("unsaturated", "8.onnx") < 1e-4
 
 
+@pytest.mark.tools
 def test_only_full_8_bit_weights_saturate_in_openvino(quantized):
     """Its library, oneDNN, can be held to the instructions of an old processor."""
     pytest.importorskip("openvino")
