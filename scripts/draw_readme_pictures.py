@@ -16,7 +16,7 @@ import calibprep as cp
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES, PICTURES = ROOT / "sample_data", ROOT / "docs/pictures"
-WIDTH, HEIGHTS = 1060, {"compare": 980, "report": 1060}
+WIDTH, HEIGHTS = 1060, {"compare": 1160, "report": 1060}
 
 
 def calibprep(words):
@@ -24,9 +24,9 @@ def calibprep(words):
 
 
 def write_comparison():
-    """With the README's three commands."""
+    """With the README's three commands, and a coarser model, so that some photos differ."""
     calibprep("build photos/ -o calib --model model.onnx --preset yolov8 --format npy --force")
-    calibprep("quantize model.onnx calib -o int8.onnx")
+    calibprep("quantize model.onnx calib -o int8.onnx --float-layers 0 --weight-bits 7")
     calibprep("compare model.onnx int8.onnx coco/ --preset yolov8 --report compare.html")
 
 
