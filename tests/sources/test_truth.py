@@ -163,6 +163,13 @@ def test_a_lists_label_column(text, expected):
     assert ("annotations-unused" in codes(source.warnings)) == is_passed_over
 
 
+def test_a_label_column_before_absolute_paths():
+    rows = [f"{label},{Path(name).resolve()}" for label, name in [(3, "d/a.jpg"), (1, "d/b.jpg")]]
+    write({"d/a.jpg": None, "d/b.jpg": None, "list.csv": "\n".join(["label,path", *rows])})
+    source = opened("list.csv")
+    assert (labels_of(source), source.warnings) == ({"d/a.jpg": 3, "d/b.jpg": 1}, [])
+
+
 def test_a_lists_numbers_are_ids_and_go_before_its_folders():
     write({"x/a.jpg": None, "y/b.jpg": None, "list.txt": "x/a.jpg 3\ny/b.jpg 1"})
     source = opened("list.txt")

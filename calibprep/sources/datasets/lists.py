@@ -75,9 +75,10 @@ def open_list(tree: Tree, path: Path, roots: list[Path], wants_truth: bool) -> t
     finder = ListFinder(tree, path, roots)
     texts = read_list(path, tree)
     lines = [finder.find(text) for text in texts]
-    if 2 * _count_found(lines) < len(lines):
+    # A column before the path can also pass for a folder of another machine.
+    if 2 * _count_found(lines) < len(lines) or finder.remarks(lines):
         by_column = [finder.find(_from_image_column(text)) for text in texts]
-        lines = max(lines, by_column, key=_count_found)
+        lines = max(by_column, lines, key=_count_found)
     rows = list(zip(texts, lines, strict=True)) if wants_truth else []
     lines = [line for line in lines if line.file or not _is_remark(line.path)]
     files = [line.file for line in lines if line.file]
