@@ -141,7 +141,10 @@ def _is_negligible(signal: Signal) -> bool:
 def _of_an_answer(key: str, agreement: Agreement, evidence: Evidence) -> Iterator[Objection]:
     total, limits, noun = agreement.total, agreement.kind.limits, agreement.kind.noun
     if agreement.answered < limits.least_answered and not _is_negligible(evidence.signal):
-        reason = f"The {noun} are too few or too alike. Check the recipe, or vary the samples."
+        reason = (
+            f"The {noun} are too few or too alike, as a verdict needs them in "
+            f"{limits.least_answered} samples. Check the recipe, or give more and varied samples."
+        )
         yield Objection("cannot tell", reason)
     if agreement.answered < min(limits.least_answered, agreement.samples / 2):
         return  # a stray answer or two among many empty samples say nothing

@@ -155,7 +155,7 @@ SIDES = {  # the answers on one side of a limit, and those on the other
     },
     ("sound", "cannot tell"): {
         "classes": (labels(0, count=8), labels(0, count=7)),
-        "texts": (labels(0, count=16, **TEXT), labels(0, count=15, **TEXT)),
+        "texts": (labels(0, count=50, **TEXT), labels(0, count=49, **TEXT)),
         "bare labels": (labels(0, count=30, **BARE), labels(0, count=29, **BARE)),
         "boxes": (boxes(count=8), boxes(count=7)),
     },

@@ -72,7 +72,8 @@ class Text(Answer):
     probabilities: Array | None = None  # with a row for each step
 
     noun = "texts"
-    limits = Limits(sound=0.025, broken=0.06, least_answered=16)
+    # With fewer lines, a broken model can read every one as float does, by chance.
+    limits = Limits(sound=0.025, broken=0.06, least_answered=50)
 
     def tally(self, other: "Text", size: Size | None) -> Tally:
         is_same = _letters(self.value) == _letters(other.value)
