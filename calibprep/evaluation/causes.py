@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from calibprep.evaluation.answers.boxes import Boxes
 from calibprep.evaluation.interpretation import finite, samples_of
 from calibprep.evaluation.pairing import Pairing, Results
 from calibprep.evaluation.probe import are_shares, sigmoid, softmax
@@ -20,7 +21,6 @@ from calibprep.problems.wording import counted, percent, some
 from calibprep.recipes.values import Values
 from calibprep.runtimes import Candidate, Feed, Outputs, Runner, onnx_runtime
 from calibprep.runtimes.model_file import ModelRunner
-from calibprep.sampling.regions import Origin
 from calibprep.system.arrays import Array
 
 Change = Callable[[Array], Array]
@@ -32,7 +32,6 @@ _MOST_ERROR_OF_UNITS = 0.3  # as a share of the spread, once the units are conve
 _NEGLIGIBLE = 1e-3  # an error, as a share of the spread
 _LEAST_CLIPPED, _LEAST_RANGE_USED = 0.02, 0.25  # shares of an input's values, and of its range
 _CLIPPING_MARGIN = 0.02  # of an input's range, by which rounding may have moved it
-_CONFIDENT = 0.25  # a score
 _CUT_OFF = "that is cut off below 0 and above 1"
 _CALIBRATE_AGAIN = "Find the right recipe, and calibrate on samples that are made with it."
 
@@ -91,12 +90,10 @@ class Case:
         def changed(feed: Feed) -> Feed:
             return feed | {name: np.asarray(change(feed[name]), feed[name].dtype, "C")}
 
-        return self._rows(
-            _run(self.reference, changed(b.feed), b.origins) for b, *_ in self.results
-        )
+        return self._rows(self.reference.run(changed(b.feed), b.places) for b, *_ in self.results)
 
     def outputs_of(self, runner: Candidate) -> Array:
-        results = ((b, wanted, _run(runner, b.feed, b.origins)) for b, wanted, _ in self.results)
+        results = ((b, wanted, runner.run(b.feed, b.places)) for b, wanted, _ in self.results)
         return self._rows(found for *_, found in Pairing(self.model, runner).aligned(results))
 
     def is_large_part(self, error: float) -> bool:
@@ -163,7 +160,7 @@ def mixed_output(case: Case) -> Iterator[Problem]:
     for name, wanted, found in case.tables():
         lows, highs = wanted.min(axis=0), wanted.max(axis=0)
         large = np.flatnonzero((highs > LEAST_COORDINATE) & (wanted != found).any(axis=0))
-        confident = np.flatnonzero((lows >= 0) & (highs > _CONFIDENT) & (highs <= 1))
+        confident = np.flatnonzero((lows >= 0) & (highs > Boxes.confident) & (highs <= 1))
         scores = [
             column
             for column in (confident if len(large) else ())
@@ -327,10 +324,6 @@ def _run_by_integer_kernels(case: Case) -> Model | None:
     if model and model.format == "onnx" and not onnx_runtime.is_for_another_tool(model.graph):
         return model
     return None
-
-
-def _run(runner: Runner, feed: Feed, origins: Iterable[Origin]) -> Outputs:
-    return runner.run(feed, [origin.place for origin in origins])
 
 
 def _rounded(values: Array, steps: Array) -> Array:

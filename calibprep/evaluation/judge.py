@@ -265,7 +265,7 @@ class Judge:
 
 
 def _run(runner: Runner, batch: Batch) -> Outputs:
-    return runner.run(batch.feed, [origin.place for origin in batch.origins])
+    return runner.run(batch.feed, batch.places)
 
 
 def _lean(answers: Answers) -> Answers:

@@ -94,7 +94,7 @@ class Pairing:
             if len(self.firsts) < len(probes):
                 self.firsts.append((batch, reference, paired))
             if order:
-                order.add([origin.place for origin in batch.origins], reference, paired)
+                order.add(batch.places, reference, paired)
             yield batch, reference, paired
         if order:
             self.problems += order.problems()

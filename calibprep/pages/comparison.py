@@ -1,6 +1,5 @@
 """The page of `compare`: what it shows and draws. `comparison.html` lays that out."""
 
-import base64
 import colorsys
 import math
 from collections.abc import Sequence
@@ -9,7 +8,6 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
-from markupsafe import Markup
 from PIL import Image
 
 from calibprep.evaluation.answers.answer import Answers, Drawing, Outline
@@ -17,9 +15,9 @@ from calibprep.evaluation.class_order import ClassNames
 from calibprep.evaluation.judge import Difference, Judge, Judgement
 from calibprep.evaluation.overlap import iou
 from calibprep.evaluation.verdict import MEANINGS, VERDICT_CODES, WorstSample
-from calibprep.pages.page import encoded
+from calibprep.pages.page import data_url, shortened
 from calibprep.problems import StrPath, grouped
-from calibprep.problems.wording import counted, percent, visible
+from calibprep.problems.wording import counted, percent
 from calibprep.system.arrays import Array
 from calibprep.system.files import write_whole
 
@@ -63,7 +61,7 @@ def write_comparison(
     templates = Environment(
         loader=PackageLoader("calibprep.pages", "."), autoescape=True, finalize=_shown
     )
-    templates.filters |= {"data_url": _data_url, "counted": counted, "percent": percent}
+    templates.filters |= {"data_url": data_url, "counted": counted, "percent": percent}
     result, differences = judgement.findings, judgement.differences
     kinds = list(differences[0].reference.values()) if differences else []
     with np.errstate(all="ignore"):
@@ -90,15 +88,7 @@ def write_comparison(
 def _shown(value: Any) -> Any:
     if isinstance(value, float | np.floating):
         return round(float(value), 1)
-    if not isinstance(value, str) or isinstance(value, Markup):
-        return value
-    return visible(value[:_MOST_CHARACTERS]) + ("…" if len(value) > _MOST_CHARACTERS else "")
-
-
-def _data_url(picture: Image.Image) -> Markup:
-    format = "PNG" if picture.mode == "RGBA" else "JPEG"
-    data = base64.b64encode(encoded(picture, format)).decode()
-    return Markup("data:image/{};base64,{}").format(format.lower(), data)
+    return shortened(value, _MOST_CHARACTERS)
 
 
 def _sample(worst: WorstSample, difference: Difference, judge: Judge, names: ClassNames) -> _Sample:

@@ -214,10 +214,10 @@ def write_report(
 def _page(validation: Validation, viewer: Viewer) -> str:
     inventory, content = viewer.inventory, viewer.inventory.manifest
     templates = Environment(
-        loader=PackageLoader("calibprep.pages", "."), autoescape=True, finalize=_shortened
+        loader=PackageLoader("calibprep.pages", "."), autoescape=True, finalize=shortened
     )
     templates.globals |= {"most_rows": 200, "meanings": MEANINGS}
-    templates.filters |= {"data_url": _data_url, "counted": counted, "number": "{:,}".format}
+    templates.filters |= {"data_url": data_url, "counted": counted, "number": "{:,}".format}
     templates.filters["whole"] = lambda text: escape(visible(text))
     images = counted(sum(file.apparent_count for file in inventory.main.files), "image")
     # The inventory's own form is the expected one, which no file need have.
@@ -244,14 +244,16 @@ def _page(validation: Validation, viewer: Viewer) -> str:
     )
 
 
-def _shortened(value: Any) -> Any:
+def shortened(value: Any, most: int = _MOST_CHARACTERS) -> Any:
     if not isinstance(value, str) or isinstance(value, Markup):
         return value
-    return visible(value[:_MOST_CHARACTERS]) + ("…" if len(value) > _MOST_CHARACTERS else "")
+    return visible(value[:most]) + ("…" if len(value) > most else "")
 
 
-def _data_url(picture: Image.Image) -> Markup:
-    return escape(f"data:image/jpeg;base64,{base64.b64encode(encoded(picture, 'JPEG')).decode()}")
+def data_url(picture: Image.Image) -> Markup:
+    format = "PNG" if picture.mode == "RGBA" else "JPEG"
+    data = base64.b64encode(encoded(picture, format)).decode()
+    return Markup("data:image/{};base64,{}").format(format.lower(), data)
 
 
 def _finding(alike: list[Problem], viewer: Viewer) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from calibprep.models.graph import Graph
 from calibprep.quantization import placing
 from calibprep.recipes.recipe import Recipe
 from calibprep.runtimes.onnx_runtime import SIMULATED
+from calibprep.targets.handover import in_pixel_units
 
 _FAULTY_RKNN_RULES = [
     "fuse_concat_conv",  # which splits an INT8 convolution into two in FP16
@@ -58,8 +59,9 @@ def _rknn_config(model: Written) -> Iterator[str]:
     yield "# In RKNN 2.5, the first of these rules moves layers to FP16, and the others can fail."
     yield f"faulty = {_FAULTY_RKNN_RULES!r}"
     if recipe and recipe.scale and recipe.layout == "nchw":
-        for name, values in (("std_values", recipe.std), ("mean_values", recipe.mean)):
-            in_pixels = [float(f"{value / recipe.scale:.9g}") for value in values]
+        mean, std, _ = in_pixel_units(recipe)
+        for name, values in (("std_values", std), ("mean_values", mean)):
+            in_pixels = list(map(float, values))
             by_input = [in_pixels if n == model.image_input else [] for n in model.graph.inputs]
             settings = f"{name}={by_input}, {settings}"
         yield f"# Name your chip. On it, feed {recipe.channels.upper()} pixels from 0 to 255."

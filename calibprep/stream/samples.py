@@ -201,6 +201,10 @@ class Batch(NamedTuple):
     feed: Feed
     origins: Sequence[Origin]
 
+    @property
+    def places(self) -> list[int]:
+        return [origin.place for origin in self.origins]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Batches(Samples):

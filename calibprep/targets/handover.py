@@ -66,11 +66,12 @@ class Handover(NamedTuple):
 def pixels_of(image: Input, recipe: Recipe | None) -> Pixels:
     # Without a recipe the channels are in the model's order already, which "rgb" leaves alone.
     channels = recipe.channels if recipe else "gray" if image.channels == 1 else "rgb"
-    values = _in_pixel_units(recipe) if recipe and recipe.dtype else _UNKNOWN_VALUES
+    values = in_pixel_units(recipe) if recipe and recipe.dtype else _UNKNOWN_VALUES
     return Pixels(*image.size, channels, image.layout or "nchw", *values)
 
 
-def _in_pixel_units(recipe: Recipe) -> tuple[list[str], list[str], list[str]]:
+def in_pixel_units(recipe: Recipe) -> tuple[list[str], list[str], list[str]]:
+    """The mean, the std and 1 / std, for pixels from 0 to 255."""
     scale = recipe.scale or 1
     return (
         [_decimal(mean / scale) for mean in recipe.mean],
